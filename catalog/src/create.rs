@@ -1,0 +1,205 @@
+//! Bringing a table into being: claim a root, write into it unseen, then take the name with the first commit.
+//!
+//! A staged table whose statement fails or dies is purged in the background.
+
+use std::sync::Arc;
+
+use lakewarden_formats::{At, Change, Definition, Format, Log, Snapshot};
+
+use crate::authorize::{Need, authorize, no_such_table, require};
+use crate::commit::{Terms, Ticket};
+use crate::db::{Connection, Lock, Tx, json};
+use crate::objects::check_name;
+use crate::securable::{Chain, State};
+use crate::{
+    Caller, Catalog, Error, ErrorKind, FileNames, Name, Object, ObjectId, Result, Table, TableRef, WritableTable,
+    WriteAccess,
+};
+
+#[derive(Clone, Debug)]
+pub struct NewTable {
+    pub name: Name,
+    pub format: Format,
+    /// Makes the table external.
+    pub location: Option<String>,
+    pub comment: Option<String>,
+}
+
+/// What a statement does about a table that already has the name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Existing {
+    Fail,
+    Keep,
+    Replace,
+    /// Like `Replace`, but there must be one.
+    Require,
+}
+
+/// Where a CREATE or REPLACE writes.
+pub enum Target {
+    New(Box<StagedTable>),
+    Replacing(Box<WritableTable>),
+    /// The table exists and stays as it is.
+    Kept,
+}
+
+/// Proof that a caller may create a table, which has a root but no name yet.
+pub struct StagedTable {
+    pub(crate) ticket: Ticket,
+}
+
+impl StagedTable {
+    pub fn log(&self) -> &Log {
+        &self.ticket.log
+    }
+
+    pub fn file_names(&self) -> FileNames {
+        FileNames { root: self.log().root.clone(), writer: self.ticket.table.object.id.0 }
+    }
+
+    /// The table that is already at an external location, if there is one. Any other file there is an error, since
+    /// VACUUM would come to delete it.
+    pub async fn found(&self) -> Result<Option<Arc<Snapshot>>> {
+        let log = self.log();
+        if self.ticket.table.is_managed() || log.storage.is_empty(&log.root).await? {
+            return Ok(None);
+        }
+        if !log.exists().await? {
+            return Err(self.not_empty("holds files but no Delta log"));
+        }
+        log.snapshot(At::Latest).await.map(Some)
+    }
+
+    pub async fn require_empty(&self) -> Result<()> {
+        self.found().await?.map_or(Ok(()), |_| Err(self.not_empty("already holds a table")))
+    }
+
+    fn not_empty(&self, fault: &str) -> Error {
+        let message = format!("Cannot create {} at {}, which {fault}.", self.ticket.table.object.name, self.log().root);
+        Error::invalid("DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION", message)
+    }
+}
+
+impl Catalog {
+    /// `access` is what replacing an existing table needs.
+    pub async fn target(
+        &self,
+        caller: &Caller,
+        new: &NewTable,
+        existing: Existing,
+        access: WriteAccess,
+    ) -> Result<Target> {
+        if matches!(existing, Existing::Replace | Existing::Require) {
+            match self.write_table(caller, &TableRef::Name(new.name.clone()), access).await {
+                Err(error) if error.kind == ErrorKind::NotFound && existing == Existing::Replace => {}
+                opened => return self.replacing(caller, new, opened?).await,
+            }
+        }
+        match self.stage_table(caller, new).await {
+            Err(error) if error.kind == ErrorKind::AlreadyExists && existing == Existing::Keep => Ok(Target::Kept),
+            staged => Ok(Target::New(Box::new(staged?))),
+        }
+    }
+
+    async fn replacing(&self, caller: &Caller, new: &NewTable, table: WritableTable) -> Result<Target> {
+        let location = self.requested_location(caller, new.location.as_deref()).await?;
+        if table.format() != new.format || location.is_some_and(|location| location != table.log().root) {
+            let message = format!("Replacing {} cannot change its format or location. Drop it first.", table.name());
+            return Err(Error::invalid_value(message));
+        }
+        Ok(Target::Replacing(Box::new(table)))
+    }
+
+    pub async fn stage_table(&self, caller: &Caller, new: &NewTable) -> Result<StagedTable> {
+        check_name(&new.name)?;
+        let location = self.requested_location(caller, new.location.as_deref()).await?;
+        if location.is_some() {
+            // A statement that has just failed may still have its claim on the location.
+            self.expire_tables().await?;
+        }
+        let mut tx = self.db.write("stage table", Lock::Exclusive).await?;
+        let schema = authorize(&mut tx, caller, &new.name.parent(), &[Need::CREATE_TABLE]).await?;
+        let name = schema.last().name.child(new.name.last());
+        check_free(&mut tx, &name).await?;
+        let object =
+            Object { comment: new.comment.clone(), ..Object::new(name, State::Staged, caller, self.clock.now_ms()) };
+        object.save(&mut tx, Some(schema.last())).await?;
+        let root = self.claim_root(&mut tx, &schema.with(object.clone()), new.format, location.as_ref()).await?;
+        let definition = Definition::default();
+        tx.run("INSERT INTO tables VALUES ($1, $2, $3)", &[&object.id, &root.id, &json(&definition)?]).await?;
+        self.staged(tx, caller, Table { object, definition, root }).await
+    }
+
+    /// Takes up a staged table that an earlier run left.
+    pub(crate) async fn resume_staged(&self, caller: &Caller, id: ObjectId) -> Result<Option<StagedTable>> {
+        let mut tx = self.db.write("resume staged table", Lock::Shared).await?;
+        let chain = Chain::of(&mut tx, id).await?.filter(|chain| chain.last().state == State::Staged);
+        let Some(chain) = chain else { return Ok(None) };
+        let table = Table::load(&mut tx, chain.last()).await?;
+        let staged = self.staged(tx, caller, table).await?;
+        self.check_creation(&mut self.db.read("resume staged table").await?, &staged.ticket).await?;
+        Ok(Some(staged))
+    }
+
+    async fn staged(&self, mut tx: Tx, caller: &Caller, table: Table) -> Result<StagedTable> {
+        let (pin, epoch) = (self.pin(&mut tx, table.root.id, 0).await?, tx.epoch);
+        tx.commit().await?;
+        let log = self.log(table.object.id, &table.root).await?;
+        let needs: &[Need] =
+            if table.is_managed() { &[Need::CREATE_TABLE] } else { &[Need::CREATE_TABLE, Need::Admin] };
+        Ok(StagedTable { ticket: Ticket { caller: caller.clone(), table, log, needs, epoch, pin } })
+    }
+
+    /// Commits the first version and gives the table its name.
+    pub async fn create_table(&self, staged: &StagedTable, change: Change) -> Result<Table> {
+        self.create_on_terms(staged, change, Terms::default()).await
+    }
+
+    pub(crate) async fn create_on_terms(
+        &self,
+        staged: &StagedTable,
+        change: Change,
+        terms: Terms<'_>,
+    ) -> Result<Table> {
+        let first = self.attempt(&staged.ticket, None, &Arc::new(change), terms).await?;
+        let first = first.ok_or_else(|| staged.not_empty("another writer has just created a table in"))?;
+        if !staged.ticket.table.root.is_catalog_managed() {
+            return self.register_table(staged, &first).await;
+        }
+        let Table { object, root, .. } = staged.ticket.table.clone();
+        Ok(Table { object: Object { state: State::Active, ..object }, definition: first.described(), root })
+    }
+
+    /// Gives a name to the table that is at an external location, writing nothing there.
+    pub async fn register_table(&self, staged: &StagedTable, head: &Snapshot) -> Result<Table> {
+        let mut tx = self.db.write("register table", Lock::Exclusive).await?;
+        let chain = self.check_creation(&mut tx, &staged.ticket).await?;
+        self.activate(&mut tx, &chain).await?;
+        staged.ticket.table.record_head(&mut tx, head).await?;
+        let table = Table::load(&mut tx, chain.last()).await?;
+        tx.commit().await?;
+        Ok(table)
+    }
+
+    /// The staged table, if its creator may still create it and its name is still free.
+    pub(crate) async fn check_creation(&self, db: &mut Connection, ticket: &Ticket) -> Result<Chain> {
+        let id = ticket.table.object.id;
+        let chain = Chain::of(db, id).await?.ok_or_else(|| no_such_table(id))?;
+        let parents = &chain.objects()[..chain.objects().len() - 1];
+        if let Some(dropped) = parents.iter().find(|parent| parent.state != State::Active) {
+            return Err(dropped.name.not_found());
+        }
+        require(db, &ticket.caller, parents, ticket.needs).await?;
+        check_free(db, &chain.last().name).await?;
+        Ok(chain)
+    }
+
+    pub(crate) async fn activate(&self, db: &mut Connection, chain: &Chain) -> Result<()> {
+        Object { state: State::Active, ..chain.last().clone() }.save(db, chain.parent()).await
+    }
+}
+
+async fn check_free(db: &mut Connection, name: &Name) -> Result<()> {
+    let found = Chain::resolve(db, name).await?;
+    if found.last().name.kind() == name.kind() { Err(name.already_exists()) } else { Ok(()) }
+}

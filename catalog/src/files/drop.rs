@@ -1,0 +1,102 @@
+//! DROP and UNDROP. Neither touches a file: a dropped table keeps its root, its holds and its floor until it expires.
+
+use crate::authorize::{Need, authorize, require};
+use crate::clock::millis;
+use crate::db::{Connection, Lock};
+use crate::locations::{is_free, overlap, user};
+use crate::name::fold;
+use crate::objects::permitted;
+use crate::securable::{Chain, State};
+use crate::{Caller, Catalog, Error, ErrorKind, Name, Object, ObjectId, ObjectKind, Result, Table};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Dropping {
+    /// Refuse a catalog or schema that is not empty.
+    Restrict,
+    Cascade,
+}
+
+pub enum Undrop {
+    /// The table of this name that was dropped last.
+    Latest(Name),
+    Id(ObjectId),
+}
+
+impl Catalog {
+    /// Frees the name at once.
+    pub async fn drop(&self, caller: &Caller, name: &Name, mode: Dropping) -> Result<()> {
+        let mut tx = self.db.write("drop", Lock::Exclusive).await?;
+        let mut pending = vec![authorize(&mut tx, caller, name, &[Need::Manage]).await?];
+        while let Some(chain) = pending.pop() {
+            let (object, parent) =
+                (chain.last(), chain.parent().ok_or_else(|| Error::unsupported("Dropping the metastore"))?);
+            let children = object.children(&mut tx, "s.name_key IS NOT NULL", &[]).await?;
+            if let (Some(child), Dropping::Restrict) = (children.first(), mode) {
+                let class = if name.kind() == ObjectKind::Catalog { "CATALOG_NOT_EMPTY" } else { "SCHEMA_NOT_EMPTY" };
+                let message = format!("The {} is not empty: it holds {}.", name.described(), child.name.described());
+                return Err(Error::invalid(class, message));
+            }
+            // Two drops of one name must not tie, since UNDROP takes the later.
+            let latest = "SELECT MAX(dropped_ms) FROM securables WHERE parent_id = $1 AND name_key IS NULL";
+            let latest: Option<i64> = tx.value(latest, &[&parent.id]).await?;
+            let now_ms = self.clock.now_ms();
+            let dropped_ms = Some(latest.map_or(now_ms, |latest| now_ms.max(latest + 1)));
+            let purge_ms = (object.name.kind() == ObjectKind::Table).then(|| now_ms + millis(chain.recovery_period()));
+            Object { state: State::Dropped, dropped_ms, purge_ms, ..object.clone() }
+                .save(&mut tx, Some(parent))
+                .await?;
+            pending.extend(children.into_iter().map(|child| chain.with(child)));
+        }
+        tx.commit().await?;
+        self.leases.work.notify_one();
+        Ok(())
+    }
+
+    /// The tables of `schema` that the caller could still undrop, the latest first.
+    pub async fn dropped_tables(&self, caller: &Caller, schema: &Name) -> Result<Vec<Table>> {
+        let mut db = self.db.read("dropped tables").await?;
+        let schema = authorize(&mut db, caller, schema, &[Need::See]).await?;
+        let dropped = self.recoverable(&mut db, &schema).await?;
+        let dropped = permitted(&mut db, caller, &schema, dropped, Need::Undrop).await?;
+        Table::load_all(&mut db, dropped).await
+    }
+
+    async fn recoverable(&self, db: &mut Connection, schema: &Chain) -> Result<Vec<Object>> {
+        let condition = "s.name_key IS NULL AND s.purge_ms > $2 ORDER BY s.dropped_ms DESC";
+        schema.last().children(db, condition, &[&self.clock.now_ms()]).await
+    }
+
+    /// Brings a table back with its id, grants and data. Expiry takes the same lock, so only one of the two happens.
+    pub async fn undrop_table(&self, caller: &Caller, which: &Undrop) -> Result<Table> {
+        let mut tx = self.db.write("undrop", Lock::Exclusive).await?;
+        let (chain, described) = match which {
+            Undrop::Id(id) => (Chain::of(&mut tx, *id).await?, format!("with id {id}")),
+            Undrop::Latest(name) => {
+                let schema = authorize(&mut tx, caller, &name.parent(), &[Need::See]).await?;
+                let mut dropped = self.recoverable(&mut tx, &schema).await?.into_iter();
+                let latest = dropped.find(|table| fold(table.name.last()) == fold(name.last()));
+                (latest.map(|table| schema.with(table)), format!("named {name}"))
+            }
+        };
+        let chain = chain.filter(|chain| chain.last().purge_ms.is_some_and(|purge_ms| purge_ms > self.clock.now_ms()));
+        let chain = chain.ok_or_else(|| {
+            let message = format!("No dropped table {described} is within its recovery period.");
+            Error::new(ErrorKind::NotFound, "TABLE_OR_VIEW_NOT_FOUND", message)
+        })?;
+        require(&mut tx, caller, chain.objects(), &[Need::Undrop]).await?;
+        if let Some(schema) = chain.parent().filter(|schema| schema.state != State::Active) {
+            return Err(schema.name.not_found());
+        }
+        let object = Object { state: State::Active, dropped_ms: None, purge_ms: None, ..chain.last().clone() };
+        let table = Table::load(&mut tx, &object).await?;
+        if !is_free(&mut tx, table.root.id).await? {
+            return Err(overlap(table.location(), &format!("a location that {}", user(&mut tx, &table.root).await?)));
+        }
+        object.save(&mut tx, chain.parent()).await.map_err(|error| match error.kind {
+            ErrorKind::AlreadyExists => Error { message: format!("{} Rename it first.", error.message), ..error },
+            _ => error,
+        })?;
+        tx.commit().await?;
+        Ok(table)
+    }
+}

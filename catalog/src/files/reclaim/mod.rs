@@ -1,0 +1,19 @@
+//! The only code that deletes files: VACUUM, and the purge of what dropped tables leave.
+
+mod purge;
+mod run;
+mod vacuum;
+
+use lakewarden_storage::Deleter;
+
+pub use purge::Purge;
+pub use vacuum::{VacuumOptions, VacuumReport};
+
+/// Keeps the deleter where only this module can reach it.
+pub(crate) struct Reclaimer(Deleter);
+
+impl Reclaimer {
+    pub fn new(deleter: Deleter) -> Self {
+        Self(deleter)
+    }
+}

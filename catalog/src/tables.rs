@@ -1,0 +1,124 @@
+//! Tables as the metastore records them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use lakewarden_formats::{At, Definition, Format, Snapshot};
+use lakewarden_storage::Location;
+
+use crate::authorize::{Need, authorize, authorize_table, no_such_table};
+use crate::db::{Connection, Lock, json};
+use crate::roots::{ROOT_COLUMNS, Root};
+use crate::{Caller, Catalog, Listing, Name, Object, ObjectId, Page, Result, WriteAccess};
+
+#[derive(Clone, Debug)]
+pub struct Table {
+    pub object: Object,
+    /// As of the last commit that the catalog made or saw, with the protocol among its properties.
+    pub definition: Definition,
+    pub(crate) root: Root,
+}
+
+impl Table {
+    pub fn location(&self) -> &Location {
+        &self.root.location
+    }
+
+    pub fn format(&self) -> Format {
+        self.root.format
+    }
+
+    /// `MANAGED` or `EXTERNAL`.
+    pub fn table_type(&self) -> &'static str {
+        if self.is_managed() { "MANAGED" } else { "EXTERNAL" }
+    }
+
+    pub fn is_managed(&self) -> bool {
+        self.root.is_managed
+    }
+
+    pub fn comment(&self) -> Option<&str> {
+        self.object.comment.as_deref().or(self.definition.comment.as_deref())
+    }
+
+    /// Leaves out an object that has been purged since it was read.
+    pub(crate) async fn load_all(db: &mut Connection, objects: Vec<Object>) -> Result<Vec<Self>> {
+        let sql = format!(
+            "SELECT t.id, t.definition, {ROOT_COLUMNS} FROM tables t JOIN roots r ON r.id = t.root_id WHERE t.id IN ({{?}})"
+        );
+        let ids: Vec<_> = objects.iter().map(|object| object.id).collect();
+        let mut found = HashMap::<ObjectId, _>::new();
+        for row in db.rows_for(&sql, &[], &ids).await? {
+            found.insert(row.get("id")?, (row.json("definition")?, Root::from_row(&row)?));
+        }
+        let table =
+            |object: Object| found.remove(&object.id).map(|(definition, root)| Self { object, definition, root });
+        Ok(objects.into_iter().filter_map(table).collect())
+    }
+
+    pub(crate) async fn load(db: &mut Connection, object: &Object) -> Result<Self> {
+        Self::load_all(db, vec![object.clone()]).await?.pop().ok_or_else(|| no_such_table(object.id))
+    }
+
+    pub(crate) async fn record_definition(&self, db: &mut Connection, definition: &Definition) -> Result<()> {
+        db.run("UPDATE tables SET definition = $2 WHERE id = $1", &[&self.object.id, &json(definition)?])
+            .await
+            .map(drop)
+    }
+
+    /// Records the head of a log that storage rules. If it is another log than before, what was known of the old one
+    /// is void.
+    pub(crate) async fn record_head(&self, db: &mut Connection, head: &Snapshot) -> Result<()> {
+        let (id, log_id) = (&self.root.id, &head.log_id);
+        if db.run("UPDATE roots SET floor = 0 WHERE id = $1 AND log_id <> $2", &[id, log_id]).await? > 0 {
+            db.run("DELETE FROM condemned WHERE root_id = $1", &[id]).await?;
+        }
+        db.run("UPDATE roots SET head = $2, log_id = $3 WHERE id = $1", &[id, &head.version, log_id]).await?;
+        self.record_definition(db, &head.described()).await
+    }
+}
+
+impl Catalog {
+    pub async fn get_table(&self, caller: &Caller, name: &Name) -> Result<Table> {
+        self.find_table(caller, name, Need::See).await
+    }
+
+    pub async fn list_tables(&self, caller: &Caller, schema: &Name, page: &Page) -> Result<Listing<Table>> {
+        let Listing { items, next } = self.list(caller, schema, page).await?;
+        Ok(Listing { items: Table::load_all(&mut self.db.read("list tables").await?, items).await?, next })
+    }
+
+    /// The latest version, for an outside engine that reads the table's files itself.
+    pub async fn load_table(&self, caller: &Caller, name: &Name) -> Result<(Table, Arc<Snapshot>)> {
+        let mut table = self.find_table(caller, name, Need::SELECT).await?;
+        let head = self.log(table.object.id, &table.root).await?.snapshot(At::Latest).await?;
+        self.observe(&mut table, &head).await?;
+        Ok((table, head))
+    }
+
+    /// The directory that an outside engine is to be let into: to read, or with `write` to change the table.
+    pub async fn table_location(&self, caller: &Caller, id: ObjectId, write: Option<WriteAccess>) -> Result<Location> {
+        let mut db = self.db.read("table location").await?;
+        let chain = authorize_table(&mut db, caller, id, write.map_or(&[Need::SELECT], WriteAccess::needs)).await?;
+        Ok(Table::load(&mut db, chain.last()).await?.root.location)
+    }
+
+    pub(crate) async fn find_table(&self, caller: &Caller, name: &Name, need: Need) -> Result<Table> {
+        let mut db = self.db.read("get table").await?;
+        let chain = authorize(&mut db, caller, name, &[need]).await?;
+        Table::load(&mut db, chain.last()).await
+    }
+
+    /// Catches up with commits that outside writers made to an external table.
+    pub(crate) async fn observe(&self, table: &mut Table, head: &Snapshot) -> Result<()> {
+        let is_known = table.root.head == head.version && table.root.log_id.as_ref() == Some(&head.log_id);
+        if is_known || table.root.is_catalog_managed() {
+            return Ok(());
+        }
+        let mut tx = self.db.write("observe", Lock::Shared).await?;
+        tx.lock_roots(vec![table.root.id], Lock::Exclusive).await?;
+        table.record_head(&mut tx, head).await?;
+        *table = Table::load(&mut tx, &table.object).await?;
+        tx.commit().await
+    }
+}

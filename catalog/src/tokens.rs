@@ -1,0 +1,104 @@
+//! Bearer tokens. Only their digests are stored.
+
+use std::time::Duration;
+
+use sha2::{Digest, Sha256};
+use uuid::Uuid;
+
+use crate::authorize::require_admin;
+use crate::clock::millis;
+use crate::db::{Connection, Lock};
+use crate::principals::{ADMIN, Principal};
+use crate::{Caller, Catalog, Error, ErrorKind, PrincipalKind, Result, TokenId};
+
+const STARTUP_TOKEN: TokenId = TokenId(Uuid::nil());
+const INSERT: &str = "INSERT INTO tokens VALUES ($1, $2, $3, $4, $5)";
+
+pub struct Token {
+    pub id: TokenId,
+    pub principal: String,
+    pub created_ms: i64,
+    pub expires_ms: Option<i64>,
+}
+
+pub fn generate_token() -> String {
+    format!("lw_{}", hex::encode(rand::random::<[u8; 32]>()))
+}
+
+fn digest(token: &str) -> String {
+    hex::encode(Sha256::digest(token))
+}
+
+impl Catalog {
+    pub async fn authenticate(&self, token: &str) -> Result<Caller> {
+        let sql = "SELECT p.id, p.name FROM tokens t JOIN principals p ON p.id = t.principal_id \
+            WHERE t.digest = $1 AND (t.expires_ms IS NULL OR t.expires_ms > $2)";
+        let row = self.db.read("authenticate").await?.row(sql, &[&digest(token), &self.clock.now_ms()]).await?;
+        let message = "The token is unknown, expired or revoked.";
+        let row = row.ok_or_else(|| Error::new(ErrorKind::Unauthenticated, "UNAUTHENTICATED", message))?;
+        Ok(Caller { id: row.get(0)?, name: row.get(1)? })
+    }
+
+    /// For an admin only: a token that could make another would outlive its own expiry.
+    pub async fn create_token(
+        &self,
+        caller: &Caller,
+        name: &str,
+        lifetime: Option<Duration>,
+    ) -> Result<(TokenId, String)> {
+        let mut tx = self.db.write("create token", Lock::Shared).await?;
+        require_admin(&mut tx, caller).await?;
+        let principal = Principal::find(&mut tx, name).await?;
+        if principal.is(PrincipalKind::Group) {
+            return Err(Error::invalid(
+                "WRONG_COMMAND_FOR_OBJECT_TYPE",
+                format!("{name} is a group, which cannot sign in."),
+            ));
+        }
+        let (id, token, now_ms) = (TokenId::fresh(), generate_token(), self.clock.now_ms());
+        let expires_ms = lifetime.map(|lifetime| now_ms + millis(lifetime));
+        tx.run(INSERT, &[&id, &principal.id, &digest(&token), &now_ms, &expires_ms]).await?;
+        tx.commit().await?;
+        Ok((id, token))
+    }
+
+    /// An admin sees all tokens; anyone else, their own.
+    pub async fn list_tokens(&self, caller: &Caller) -> Result<Vec<Token>> {
+        let mut db = self.db.read("list tokens").await?;
+        let sql = "SELECT t.id, p.name, t.created_ms, t.expires_ms FROM tokens t JOIN principals p \
+            ON p.id = t.principal_id WHERE p.id = $1 OR $2 = 1 ORDER BY t.created_ms, t.id";
+        let is_admin = is_admin(&mut db, caller).await?;
+        let rows = db.rows(sql, &[&caller.id, &is_admin]).await?;
+        let token = |row: &crate::db::Row| {
+            Ok(Token { id: row.get(0)?, principal: row.get(1)?, created_ms: row.get(2)?, expires_ms: row.optional(3)? })
+        };
+        rows.iter().map(token).collect()
+    }
+
+    pub async fn drop_token(&self, caller: &Caller, id: TokenId) -> Result<()> {
+        let mut tx = self.db.write("drop token", Lock::Shared).await?;
+        let is_admin = is_admin(&mut tx, caller).await?;
+        let sql = "DELETE FROM tokens WHERE id = $1 AND (principal_id = $2 OR $3 = 1)";
+        if tx.run(sql, &[&id, &caller.id, &is_admin]).await? == 0 {
+            return Err(Error::new(ErrorKind::NotFound, "TOKEN_NOT_FOUND", format!("There is no token with id {id}.")));
+        }
+        tx.commit().await
+    }
+
+    pub(crate) async fn set_startup_token(&self, db: &mut Connection, token: &str) -> Result<()> {
+        if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
+            return Err(Error::invalid_value("The admin token must be printable ASCII without spaces."));
+        }
+        let admin = Principal::find(db, ADMIN).await?;
+        db.run("DELETE FROM tokens WHERE id = $1 OR digest = $2", &[&STARTUP_TOKEN, &digest(token)]).await?;
+        db.run(INSERT, &[&STARTUP_TOKEN, &admin.id, &digest(token), &self.clock.now_ms(), &None::<i64>]).await.map(drop)
+    }
+}
+
+/// 1 or 0, for use in a query.
+async fn is_admin(db: &mut Connection, caller: &Caller) -> Result<i64> {
+    match require_admin(db, caller).await {
+        Err(error) if error.kind == ErrorKind::Denied => Ok(0),
+        other => other.map(|()| 1),
+    }
+}

@@ -1,0 +1,182 @@
+//! Parsing CREATE, ALTER and DROP of anything but a table's contents, and GRANT and REVOKE.
+
+use lakewarden_catalog::{
+    Dropping, Error, Existing, GrantChange, Name, ObjectKind, PrincipalKind, Privilege, Result, Settings, TableRef,
+    Undrop,
+};
+
+use super::{Cursor, Governance, Statement};
+
+impl Cursor<'_> {
+    pub fn create(&mut self) -> Result<Statement> {
+        let existing = if self.eat("OR REPLACE") { Existing::Replace } else { Existing::Fail };
+        let is_external = self.is_at("EXTERNAL TABLE") && self.eat("EXTERNAL");
+        if self.eat("TABLE") {
+            return self.create_table(existing, is_external);
+        }
+        if existing == Existing::Replace {
+            return self.unsupported("CREATE OR REPLACE");
+        }
+        let statement = if let Some(kind) = self.namespace_kind() {
+            let (if_not_exists, name) = (self.eat("IF NOT EXISTS"), self.name(kind)?);
+            Governance::CreateNamespace { name, settings: self.namespace_settings()?, if_not_exists }
+        } else if let Some(kind) = self.principal_kind() {
+            let if_not_exists = self.eat("IF NOT EXISTS");
+            Governance::CreatePrincipal { kind, name: self.principal()?, if_not_exists }
+        } else if self.eat("TOKEN") {
+            self.expect("FOR")?;
+            let principal = self.principal()?;
+            Governance::CreateToken {
+                principal,
+                lifetime: self.eat("EXPIRES IN").then(|| self.duration()).transpose()?,
+            }
+        } else {
+            return self.unsupported("CREATE");
+        };
+        Ok(Statement::Govern(statement))
+    }
+
+    fn namespace_settings(&mut self) -> Result<Settings> {
+        let mut settings = Settings::default();
+        loop {
+            self.refuse(&["SHALLOW CLONE", "DEEP CLONE", "CLONE"])?;
+            if settings.comment.is_none() && self.eat("COMMENT") {
+                settings.comment = Some(self.string()?);
+            } else if settings.managed_location.is_none() && self.eat("MANAGED LOCATION") {
+                settings.managed_location = Some(self.string()?);
+            } else if settings.recovery_period.is_none() && self.eat("RETAIN DROPPED FOR") {
+                settings.recovery_period = Some(self.duration()?);
+            } else if settings.properties.is_none() && (self.eat("WITH DBPROPERTIES") || self.eat("WITH PROPERTIES")) {
+                settings.properties = Some(self.properties()?);
+            } else {
+                return Ok(settings);
+            }
+        }
+    }
+
+    pub fn principal_kind(&mut self) -> Option<PrincipalKind> {
+        let kinds = [PrincipalKind::User, PrincipalKind::Group, PrincipalKind::ServicePrincipal];
+        kinds.into_iter().find(|kind| self.eat(&kind.to_string()))
+    }
+
+    pub fn alter(&mut self) -> Result<Statement> {
+        if self.eat("GROUP") {
+            return self.alter_group().map(Statement::Govern);
+        }
+        let Some(kind) = self.object_kind() else { return self.unsupported("ALTER") };
+        let object = if kind == ObjectKind::Table { self.table()? } else { TableRef::Name(self.name(kind)?) };
+        if kind == ObjectKind::Table && (self.is_at("SET TBLPROPERTIES") || self.is_at("UNSET TBLPROPERTIES")) {
+            return self.alter_properties(object);
+        }
+        let TableRef::Name(name) = object else { return Err(Error::unsupported("This ALTER TABLE on a path")) };
+        let (mut settings, has_set) = (Settings::default(), self.eat("SET"));
+        if self.eat("OWNER TO") {
+            settings.owner = Some(self.principal()?);
+        } else if kind != ObjectKind::Table && self.eat("RETAIN DROPPED TO") {
+            settings.recovery_period = Some(self.duration()?);
+        } else if kind != ObjectKind::Metastore && !has_set && self.eat("RENAME TO") {
+            settings.name = Some(self.new_name(&name)?);
+        } else {
+            return self.unsupported(&format!(
+                "ALTER {} ...{}",
+                kind.to_string().to_uppercase(),
+                if has_set { " SET" } else { "" }
+            ));
+        }
+        Ok(Statement::Govern(Governance::Alter { name, settings }))
+    }
+
+    /// Parts left out are the object's own, not the session's.
+    fn new_name(&mut self, old: &Name) -> Result<Name> {
+        let (mut beside, parts) = (self.session.clone(), self.dotted()?);
+        beside.enter(&old.parent());
+        beside.qualify(old.kind(), parts)
+    }
+
+    fn alter_group(&mut self) -> Result<Governance> {
+        let group = self.principal()?;
+        let is_added = self.eat("ADD");
+        if !is_added && !self.eat("DROP") && !self.eat("REMOVE") {
+            return self.expected("ADD or DROP");
+        }
+        let Some(kind) = self.principal_kind() else { return self.expected("USER, GROUP or SERVICE PRINCIPAL") };
+        Ok(Governance::AlterGroup { group, kind, member: self.principal()?, is_added })
+    }
+
+    pub fn comment(&mut self) -> Result<Statement> {
+        let Some(kind) = self.object_kind() else { return self.unsupported("COMMENT ON") };
+        let name = self.name(kind)?;
+        self.expect("IS")?;
+        Ok(Statement::Govern(Governance::Alter {
+            name,
+            settings: Settings { comment: Some(self.string()?), ..Settings::default() },
+        }))
+    }
+
+    pub fn drop(&mut self) -> Result<Statement> {
+        let statement = if let Some(kind) = self.object_kind() {
+            let (if_exists, name) = (self.eat("IF EXISTS"), self.name(kind)?);
+            // A drop never breaks a clone, so FORCE has nothing to override.
+            let is_forced = self.eat(if kind == ObjectKind::Table { "FORCE" } else { "CASCADE" });
+            if !is_forced && kind != ObjectKind::Table {
+                self.eat("RESTRICT");
+            }
+            self.refuse(&["PURGE"])?;
+            Governance::Drop { name, mode: if is_forced { Dropping::Cascade } else { Dropping::Restrict }, if_exists }
+        } else if let Some(kind) = self.principal_kind() {
+            let if_exists = self.eat("IF EXISTS");
+            Governance::DropPrincipal { kind, name: self.principal()?, if_exists }
+        } else if self.eat("TOKEN") {
+            Governance::DropToken(self.token_id()?.parse()?)
+        } else {
+            return self.unsupported("DROP");
+        };
+        Ok(Statement::Govern(statement))
+    }
+
+    /// Quoted, or pasted bare, in which case it has been cut into several tokens.
+    fn token_id(&mut self) -> Result<String> {
+        let mut id = self.optional_string().unwrap_or_default();
+        while !self.is_done() {
+            id.push_str(self.parser.next_token().to_string().trim_matches('`'));
+        }
+        Ok(id)
+    }
+
+    pub fn undrop(&mut self) -> Result<Statement> {
+        if !self.eat("TABLE") {
+            return self.unsupported("UNDROP");
+        }
+        let which = match self.eat("WITH ID") {
+            true => Undrop::Id(self.string()?.parse()?),
+            false => Undrop::Latest(self.name(ObjectKind::Table)?),
+        };
+        Ok(Statement::Govern(Governance::Undrop(which)))
+    }
+
+    pub fn grant(&mut self, is_grant: bool) -> Result<Statement> {
+        let privileges = self.list(Self::privilege)?;
+        self.expect("ON")?;
+        let name = self.securable()?;
+        self.expect(if is_grant { "TO" } else { "FROM" })?;
+        let (add, remove) = if is_grant { (privileges, vec![]) } else { (vec![], privileges) };
+        Ok(Statement::Govern(Governance::ChangeGrants {
+            name,
+            change: GrantChange { principal: self.principal()?, add, remove },
+        }))
+    }
+
+    fn privilege(&mut self) -> Result<Privilege> {
+        let mut words = vec![self.identifier()?];
+        while !self.is_at("ON") && !self.is_at(",") {
+            words.push(self.identifier().or_else(|_| self.expected("ON"))?);
+        }
+        words.join(" ").parse()
+    }
+
+    pub fn securable(&mut self) -> Result<Name> {
+        self.refuse(&["EXTERNAL LOCATION", "STORAGE CREDENTIAL"])?;
+        let kind = self.object_kind().unwrap_or(ObjectKind::Table);
+        self.name(kind)
+    }
+}

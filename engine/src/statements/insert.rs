@@ -1,0 +1,81 @@
+//! INSERT. Unless it reads its own table it is a blind append, which only a change of schema or protocol can fail.
+
+use lakewarden_catalog::{Error, Result, TableRef, WriteAccess};
+use lakewarden_formats::{Change, DataFile, Definition, Intent, Operation};
+use serde_json::json;
+
+use crate::commit::commit;
+use crate::query::Planned;
+use crate::sql::{Columns, Query};
+use crate::write::Destination;
+use crate::{Context, Output};
+
+impl Context<'_> {
+    pub(super) async fn insert(&self, table: &TableRef, columns: Columns, query: Query) -> Result<Output> {
+        let table = self.catalog.write_table(self.caller, table, WriteAccess::Rows).await?;
+        let base = &table.snapshot;
+        base.permits(Intent::Append)?;
+        let planned = self.plan(query).await?;
+        let sources = sources(&base.definition, columns, &planned)?;
+        let read_table = planned.reads(&base.root);
+        let size = table.is_managed().then(|| base.files.total_size());
+        let added = self
+            .write_rows(self.destination(base.definition.clone(), table.file_names(), size)?, planned, sources)
+            .await?;
+        let output = rows_written(&added)?;
+        if !added.is_empty() {
+            let operation = Operation::new("WRITE")
+                .parameter("mode", "Append")
+                .parameter("partitionBy", json!(base.definition.partition_columns));
+            let operation = with_write_metrics(operation, &added);
+            commit(self.catalog, &table, Change { added, read_table, ..Change::new(Intent::Append, operation) })
+                .await?;
+        }
+        Ok(output)
+    }
+
+    pub(super) async fn write_rows(
+        &self,
+        to: Destination,
+        from: Planned,
+        sources: Vec<Option<usize>>,
+    ) -> Result<Vec<DataFile>> {
+        let Planned { rows, tables: _pinned, .. } = from;
+        self.engine.pool.run(async move { to.write(rows.stream().await?, sources).await }).await
+    }
+}
+
+/// For each column of the table, which of the query's it takes.
+fn sources(definition: &Definition, columns: Columns, query: &Planned) -> Result<Vec<Option<usize>>> {
+    let given = query.schema.fields();
+    let names = match columns {
+        Columns::ByPosition => definition.columns.iter().map(|column| column.name.clone()).collect(),
+        Columns::ByName => given.iter().map(|field| field.name().clone()).collect(),
+        Columns::Listed(names) => names,
+    };
+    if names.len() != given.len() {
+        let message =
+            format!("Rows of {} value(s) do not fit the {} column(s) {}.", given.len(), names.len(), names.join(", "));
+        return Err(Error::invalid("INSERT_COLUMN_ARITY_MISMATCH", message));
+    }
+    let targets: Vec<_> = names.iter().map(|name| Ok(&definition.column(name)?.name)).collect::<Result<_>>()?;
+    if let Some((_, name)) = targets.iter().enumerate().find(|(at, name)| targets[..*at].contains(name)) {
+        return Err(Error::invalid("COLUMN_ALREADY_EXISTS", format!("Column {name} is given twice.")));
+    }
+    Ok(definition.columns.iter().map(|column| targets.iter().position(|name| **name == column.name)).collect())
+}
+
+fn row_count(files: &[DataFile]) -> u64 {
+    files.iter().filter_map(|file| file.rows).sum()
+}
+
+pub(super) fn with_write_metrics(operation: Operation, files: &[DataFile]) -> Operation {
+    operation
+        .metric("numFiles", files.len())
+        .metric("numOutputRows", row_count(files))
+        .metric("numOutputBytes", files.iter().map(|file| file.size).sum::<u64>())
+}
+
+pub(super) fn rows_written(files: &[DataFile]) -> Result<Output> {
+    Output::of("num_affected_rows BIGINT, num_inserted_rows BIGINT", [json!([row_count(files), row_count(files)])])
+}

@@ -1,0 +1,72 @@
+//! What a table is, apart from its rows.
+
+use std::sync::Arc;
+
+use arrow::datatypes::{Schema, SchemaRef};
+use serde::{Deserialize, Serialize};
+
+use crate::schema::check_distinct;
+use crate::{Error, Field, Naming, Properties, Result, Type};
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Definition {
+    pub columns: Vec<Field>,
+    /// Columns whose values are recorded per file instead of in it.
+    pub partition_columns: Vec<String>,
+    pub properties: Properties,
+    pub comment: Option<String>,
+}
+
+impl Definition {
+    pub fn column(&self, name: &str) -> Result<&Field> {
+        self.columns.iter().find(|column| column.is_named(name)).ok_or_else(|| {
+            let names: Vec<_> = self.columns.iter().map(|column| column.name.as_str()).collect();
+            Error::invalid(
+                "UNRESOLVED_COLUMN",
+                format!("There is no column {name}; the columns are {}.", names.join(", ")),
+            )
+        })
+    }
+
+    pub fn is_partition(&self, column: &Field) -> bool {
+        self.partition_columns.contains(&column.name)
+    }
+
+    pub fn partition_fields(&self) -> impl Iterator<Item = &Field> {
+        self.partition_columns.iter().filter_map(|name| self.columns.iter().find(|column| &column.name == name))
+    }
+
+    /// The columns that data files hold.
+    pub fn data_fields(&self) -> impl Iterator<Item = &Field> {
+        self.columns.iter().filter(|column| !self.is_partition(column))
+    }
+
+    pub fn arrow_schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(self.columns.iter().map(|column| column.to_column(Naming::Logical)).collect::<Vec<_>>()))
+    }
+
+    /// The schema of a new data file.
+    pub fn file_schema(&self) -> SchemaRef {
+        Arc::new(Schema::new(self.data_fields().map(|column| column.to_column(Naming::Stored)).collect::<Vec<_>>()))
+    }
+
+    pub(crate) fn all_fields(&self) -> impl Iterator<Item = &Field> {
+        self.columns.iter().flat_map(Field::descendants)
+    }
+
+    /// Checks what every table must satisfy to be read, and spells partition columns as the schema does.
+    pub fn resolved(mut self) -> Result<Self> {
+        check_distinct(&self.columns)?;
+        let mut names = Vec::new();
+        for name in &self.partition_columns {
+            let column = self.column(name)?;
+            if column.data_type.is_nested() || column.data_type == Type::Void || names.contains(&column.name) {
+                let rule = "partition columns must be distinct and of simple types";
+                return Err(Error::invalid("INVALID_PARTITION_COLUMN", format!("Cannot partition by {name}: {rule}.")));
+            }
+            names.push(column.name.clone());
+        }
+        self.partition_columns = names;
+        Ok(self)
+    }
+}

@@ -1,0 +1,195 @@
+//! The versions of one table in storage. Every choice between the formats is made here.
+
+use std::collections::HashSet;
+use std::fmt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lakewarden_storage::{Location, Storage, StorageError};
+use serde::{Deserialize, Serialize};
+
+use crate::snapshot::iceberg_is_read_only;
+use crate::{
+    Author, Change, CommitRecord, CommitSummary, Definition, Error, Properties, Result, Snapshot, delta, iceberg,
+};
+
+const CACHE_BYTES: u64 = 1 << 30;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Format {
+    Delta,
+    Iceberg,
+}
+
+impl Format {
+    pub fn parse(name: &str) -> Result<Self> {
+        match name.to_ascii_lowercase().as_str() {
+            "delta" => Ok(Self::Delta),
+            "iceberg" => Ok(Self::Iceberg),
+            _ => Err(Error::unsupported(format!("The table format {name}"))),
+        }
+    }
+}
+
+impl fmt::Display for Format {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Delta => "delta",
+            Self::Iceberg => "iceberg",
+        })
+    }
+}
+
+/// Who says which version is the latest.
+#[derive(Clone, Debug)]
+pub enum Head {
+    /// Storage does: the last entry of the log.
+    Storage,
+    /// The catalog does. `metadata` is the file that holds the version, for a format that has one.
+    Catalog { table_id: String, version: i64, metadata: Option<Location> },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum At {
+    Latest,
+    Version(i64),
+    TimestampMs(i64),
+}
+
+/// The bytes of a commit, and the version they make if they win.
+pub struct EncodedCommit {
+    pub body: Bytes,
+    pub result: Arc<Snapshot>,
+}
+
+/// How far clean-up may go in one table.
+#[derive(Debug)]
+pub struct Expiry {
+    /// The oldest version that needs none of the expired files.
+    pub floor: i64,
+    /// Files that the log has removed, which are therefore not some writer's work in progress.
+    pub removed: HashSet<Location>,
+}
+
+/// The last version read of each table, from which the next read continues.
+#[derive(Clone)]
+pub struct SnapshotCache(pub(crate) moka::sync::Cache<Location, Arc<Snapshot>>);
+
+impl Default for SnapshotCache {
+    fn default() -> Self {
+        let weight = |_: &Location, snapshot: &Arc<Snapshot>| {
+            let columns = 512 * snapshot.definition.columns.len();
+            u32::try_from(snapshot.files.memory_size() + columns).unwrap_or(u32::MAX)
+        };
+        let policy = moka::policy::EvictionPolicy::lru();
+        Self(moka::sync::Cache::builder().weigher(weight).max_capacity(CACHE_BYTES).eviction_policy(policy).build())
+    }
+}
+
+#[derive(Clone)]
+pub struct Log {
+    pub storage: Storage,
+    pub cache: SnapshotCache,
+    pub format: Format,
+    pub root: Location,
+    pub head: Head,
+}
+
+impl Log {
+    /// Whether a table has been written at the root.
+    pub async fn exists(&self) -> Result<bool> {
+        match self.format {
+            Format::Delta => Ok(!self.storage.is_empty(&delta::log_directory(&self.root)?).await?),
+            Format::Iceberg => Ok(!self.storage.is_empty(&iceberg::metadata_directory(&self.root)?).await?),
+        }
+    }
+
+    pub async fn snapshot(&self, at: At) -> Result<Arc<Snapshot>> {
+        match self.format {
+            Format::Delta => delta::snapshot(self, at).await,
+            Format::Iceberg => iceberg::snapshot(self, at).await,
+        }
+    }
+
+    /// Newest first.
+    pub async fn history(&self, head: &Snapshot, limit: usize) -> Result<Vec<CommitRecord>> {
+        match self.format {
+            Format::Delta => delta::history(self, head, limit).await,
+            Format::Iceberg => iceberg::history(self, limit).await,
+        }
+    }
+
+    /// Checks a definition that a user gave for a new or replaced table, and completes it for this format.
+    pub fn define(&self, definition: Definition, previous: Option<&Snapshot>) -> Result<Definition> {
+        self.require_delta()?;
+        delta::define(&self.head, definition, previous)
+    }
+
+    /// Like [`Self::define`], for a definition that comes with data files, whose columns must stay as they are.
+    pub fn adopt(&self, definition: Definition) -> Result<Definition> {
+        self.require_delta()?;
+        delta::complete(&self.head, definition)
+    }
+
+    /// The definition of `base` with properties set and unset.
+    pub fn alter(&self, base: &Snapshot, set: &Properties, unset: &[String]) -> Result<Definition> {
+        self.require_delta()?;
+        delta::alter(&self.head, &base.definition, set, unset)
+    }
+
+    /// Encodes `change` as the version after `base`, or as the first.
+    pub fn encode(&self, base: Option<&Snapshot>, change: &Change, author: &Author) -> Result<EncodedCommit> {
+        self.require_delta()?;
+        delta::encode(self, base, change, author)
+    }
+
+    /// Lets storage pick the winner of `version`. False if another commit has it.
+    pub async fn try_append(&self, version: i64, body: Bytes) -> Result<bool> {
+        match self.storage.create(&delta::commit_location(&self.root, version)?, body).await {
+            Err(StorageError::AlreadyExists(_)) => Ok(false),
+            other => Ok(other.map(|()| true)?),
+        }
+    }
+
+    /// Writes a commit that the catalog has accepted. Its bytes are the version, whatever else was put there.
+    pub async fn publish(&self, version: i64, body: Bytes) -> Result<()> {
+        Ok(self.storage.replace(&delta::commit_location(&self.root, version)?, body).await?)
+    }
+
+    /// Keeps a version that has been written as the start of the next read, and checkpoints it if that is due.
+    pub async fn settle(&self, committed: &Arc<Snapshot>) -> Result<()> {
+        self.require_delta()?;
+        delta::settle(self, committed).await
+    }
+
+    /// The commits after `base`, up to `head`.
+    pub async fn commits_between(&self, base: &Snapshot, head: &Snapshot) -> Result<Vec<CommitSummary>> {
+        self.require_delta()?;
+        delta::commits_between(self, base.version, head.version).await
+    }
+
+    /// How far `floor` can rise if files removed up to `cutoff_ms` may go.
+    pub async fn expiry(&self, head: &Snapshot, floor: i64, cutoff_ms: i64) -> Result<Expiry> {
+        self.require_delta()?;
+        delta::expiry(self, head, floor, cutoff_ms).await
+    }
+
+    /// Every file that a version from `floor` to `head` needs, and those removed after `cutoff_ms`.
+    pub async fn needed_files(&self, head: &Arc<Snapshot>, floor: i64, cutoff_ms: i64) -> Result<HashSet<Location>> {
+        self.require_delta()?;
+        delta::needed_files(self, head, floor, cutoff_ms).await
+    }
+
+    /// A fresh place below the root for a copy of a file of deleted positions.
+    pub fn deletes_location(&self, directory: &str, id: uuid::Uuid) -> Result<Location> {
+        self.require_delta()?;
+        Ok(self.root.join(&format!("{directory}/deletion_vector_{id}.bin"))?)
+    }
+
+    fn require_delta(&self) -> Result<()> {
+        match self.format {
+            Format::Delta => Ok(()),
+            Format::Iceberg => Err(iceberg_is_read_only()),
+        }
+    }
+}

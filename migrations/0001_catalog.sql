@@ -1,0 +1,138 @@
+-- Written once for SQLite and PostgreSQL: BIGINT and TEXT only. Times are milliseconds since 1970.
+
+-- One row. Rises with every change that can alter who may do what.
+CREATE TABLE epoch (value BIGINT NOT NULL);
+INSERT INTO epoch VALUES (0);
+
+CREATE TABLE principals (
+    id TEXT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    name TEXT NOT NULL,
+    name_key TEXT NOT NULL UNIQUE
+);
+
+CREATE TABLE memberships (
+    member_id TEXT NOT NULL REFERENCES principals (id) ON DELETE CASCADE,
+    group_id TEXT NOT NULL REFERENCES principals (id) ON DELETE CASCADE,
+    PRIMARY KEY (member_id, group_id)
+);
+
+CREATE TABLE tokens (
+    id TEXT PRIMARY KEY,
+    principal_id TEXT NOT NULL REFERENCES principals (id) ON DELETE CASCADE,
+    digest TEXT NOT NULL UNIQUE,
+    created_ms BIGINT NOT NULL,
+    expires_ms BIGINT
+);
+
+-- The metastore, catalogs, schemas and tables.
+CREATE TABLE securables (
+    id TEXT PRIMARY KEY,
+    parent_id TEXT REFERENCES securables (id),
+    name TEXT NOT NULL,
+    -- NULL unless the state is ACTIVE, so that a staged or dropped object holds no name.
+    name_key TEXT,
+    state TEXT NOT NULL,
+    owner_id TEXT NOT NULL REFERENCES principals (id),
+    comment TEXT,
+    properties TEXT NOT NULL,
+    managed_location TEXT,
+    recovery_ms BIGINT,
+    created_ms BIGINT NOT NULL,
+    created_by TEXT NOT NULL,
+    updated_ms BIGINT NOT NULL,
+    updated_by TEXT NOT NULL,
+    dropped_ms BIGINT,
+    purge_ms BIGINT,
+    UNIQUE (parent_id, name_key)
+);
+CREATE INDEX securables_by_state ON securables (state, purge_ms);
+CREATE INDEX securables_by_owner ON securables (owner_id);
+CREATE INDEX securables_by_location ON securables (managed_location);
+
+CREATE TABLE grants (
+    securable_id TEXT NOT NULL REFERENCES securables (id) ON DELETE CASCADE,
+    principal_id TEXT NOT NULL REFERENCES principals (id) ON DELETE CASCADE,
+    privilege TEXT NOT NULL,
+    PRIMARY KEY (securable_id, principal_id, privilege)
+);
+
+-- A directory with one log in it. It outlives its table for as long as a clone holds it.
+CREATE TABLE roots (
+    id TEXT PRIMARY KEY,
+    location TEXT NOT NULL UNIQUE,
+    managed BIGINT NOT NULL,
+    format TEXT NOT NULL,
+    log_id TEXT,
+    -- The latest version, or -1. Where storage picks the winner, the latest that was seen.
+    head BIGINT NOT NULL,
+    -- The oldest readable version.
+    floor BIGINT NOT NULL,
+    metadata_location TEXT,
+    vacuum_run TEXT
+);
+
+CREATE TABLE tables (
+    id TEXT PRIMARY KEY REFERENCES securables (id) ON DELETE CASCADE,
+    root_id TEXT NOT NULL REFERENCES roots (id),
+    -- A copy of the log's definition, so that listing tables reads no storage.
+    definition TEXT NOT NULL
+);
+CREATE INDEX tables_by_root ON tables (root_id);
+
+-- The log in `holder_id` may name files in `root_id`. A root holds itself while it has a table.
+CREATE TABLE holders (
+    root_id TEXT NOT NULL REFERENCES roots (id),
+    holder_id TEXT NOT NULL REFERENCES roots (id),
+    PRIMARY KEY (root_id, holder_id)
+);
+CREATE INDEX holders_by_holder ON holders (holder_id);
+
+-- Keeps a root's floor at or below `version`, and spares the files named after it, while a statement runs.
+CREATE TABLE pins (
+    id TEXT PRIMARY KEY,
+    root_id TEXT NOT NULL REFERENCES roots (id) ON DELETE CASCADE,
+    version BIGINT NOT NULL,
+    expires_ms BIGINT NOT NULL
+);
+
+CREATE TABLE commits (
+    root_id TEXT NOT NULL REFERENCES roots (id) ON DELETE CASCADE,
+    version BIGINT NOT NULL,
+    commit_id TEXT NOT NULL,
+    -- The accepted bytes, until they have been written to the log.
+    body TEXT,
+    PRIMARY KEY (root_id, version)
+);
+CREATE INDEX commits_unpublished ON commits (root_id, version) WHERE body IS NOT NULL;
+
+-- Files that a commit referenced while a VACUUM of their root was open.
+CREATE TABLE rescued (
+    root_id TEXT NOT NULL REFERENCES roots (id) ON DELETE CASCADE,
+    path TEXT NOT NULL,
+    PRIMARY KEY (root_id, path)
+);
+
+-- Files that may be deleted at any moment, and that no commit may reference again.
+CREATE TABLE condemned (
+    root_id TEXT NOT NULL REFERENCES roots (id) ON DELETE CASCADE,
+    path TEXT NOT NULL,
+    PRIMARY KEY (root_id, path)
+);
+
+CREATE TABLE jobs (
+    id TEXT PRIMARY KEY,
+    kind TEXT NOT NULL,
+    -- Equal for two requests of the same work.
+    work_key TEXT NOT NULL,
+    root_id TEXT NOT NULL REFERENCES roots (id) ON DELETE CASCADE,
+    payload TEXT NOT NULL,
+    state TEXT NOT NULL,
+    lease TEXT,
+    -- When a PENDING job may be claimed, or a finished one forgotten.
+    due_ms BIGINT NOT NULL,
+    error TEXT
+);
+CREATE INDEX jobs_by_due ON jobs (due_ms);
+CREATE INDEX jobs_by_work ON jobs (work_key);
+CREATE INDEX jobs_by_root ON jobs (root_id);

@@ -1,0 +1,69 @@
+//! The one handle that can delete.
+
+use std::collections::BTreeSet;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+
+use crate::store::is_link;
+use crate::{Call, Location, Result, Seam, StorageError};
+
+/// Deliberately not `Clone`: whoever is given it is the only component that removes files.
+#[derive(Debug)]
+pub struct Deleter {
+    seam: Seam,
+}
+
+impl Deleter {
+    pub(crate) fn new(seam: Seam) -> Self {
+        Self { seam }
+    }
+
+    /// Deletes `files`, which must lie below `root`. One that is already gone is no error.
+    ///
+    /// Nothing is deleted through a symbolic link to a directory: what lies behind it is outside the root, or is a
+    /// file of the root under a second name.
+    pub async fn delete(&self, root: &Location, files: &[Location]) -> Result<()> {
+        let mut paths = Vec::with_capacity(files.len());
+        for file in files {
+            if file.relative_to(root).is_none_or(str::is_empty) {
+                return Err(StorageError::failed(file, io::Error::other(format!("it is not below {root}"))));
+            }
+            self.pass(file).await?;
+            paths.push(file.local_path()?);
+        }
+        blocking(root, move || {
+            let directories: BTreeSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
+            directories.into_iter().try_for_each(refuse_link)?;
+            paths.iter().try_for_each(|path| unless_gone(std::fs::remove_file(path)))
+        })
+        .await
+    }
+
+    /// Deletes `root` and everything in it, following no link.
+    pub async fn delete_tree(&self, root: &Location) -> Result<()> {
+        self.pass(root).await?;
+        let path: PathBuf = root.local_path()?;
+        blocking(root, move || unless_gone(std::fs::remove_dir_all(path))).await
+    }
+
+    async fn pass(&self, location: &Location) -> Result<()> {
+        let passed = self.seam.pass(Call::Delete, location.key().as_ref()).await;
+        passed.map_err(|error| StorageError::failed(location, error))
+    }
+}
+
+fn refuse_link(directory: &Path) -> io::Result<()> {
+    match directory.ancestors().find(|path| is_link(path)) {
+        Some(link) => Err(io::Error::other(format!("{} is a symbolic link", link.display()))),
+        None => Ok(()),
+    }
+}
+
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result.or_else(|error| if error.kind() == ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}
+
+async fn blocking(root: &Location, work: impl FnOnce() -> io::Result<()> + Send + 'static) -> Result<()> {
+    let done = tokio::task::spawn_blocking(work).await.unwrap_or_else(|error| Err(io::Error::other(error)));
+    done.map_err(|error| StorageError::failed(root, error))
+}

@@ -1,0 +1,1 @@
+"""What the interop tests and the benchmarks share: a server, clients of it, generated data, and row comparison."""

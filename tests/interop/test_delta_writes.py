@@ -1,0 +1,163 @@
+"""What we write, as Python `deltalake` reads it."""
+
+import itertools
+import threading
+from concurrent.futures import ThreadPoolExecutor
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import pytest
+from deltalake import DeltaTable, write_deltalake
+
+from harness import delta, samples
+from harness.rows import assert_same_rows
+
+COLUMN_MAPPING = "TBLPROPERTIES ('delta.columnMapping.mode' = 'name')"
+
+
+@pytest.fixture
+def stage(tmp_path):
+    """Makes rows readable by SQL, as the relation that it returns."""
+    numbers = itertools.count()
+
+    def stage(rows):
+        file = tmp_path / f"staged-{next(numbers)}.parquet"
+        pq.write_table(rows, file)
+        return f"parquet.`{file}`"
+
+    return stage
+
+
+@pytest.fixture(params=["external", "managed", "column mapping"])
+def create(request, admin, tmp_path):
+    """Creates the table `written` from a query, and returns how deltalake opens it."""
+
+    def create(query, clauses=""):
+        if request.param == "managed":
+            admin.sql(f"CREATE TABLE written {clauses} AS {query}")
+            return lambda: delta.open_by_name(admin, "written")
+        properties = COLUMN_MAPPING if request.param == "column mapping" else ""
+        admin.sql(f"CREATE TABLE written {clauses} LOCATION '{tmp_path / 'written'}' {properties} AS {query}")
+        return lambda: DeltaTable(tmp_path / "written")
+
+    return create
+
+
+def assert_both_read(admin, open_table, rows):
+    assert_same_rows(delta.read(open_table()), rows)
+    assert_same_rows(admin.read("written"), rows)
+
+
+def assert_rows_survive_insert_and_optimize(admin, open_table, staged, rows):
+    assert_both_read(admin, open_table, rows)
+    admin.sql(f"INSERT INTO written SELECT * FROM {staged}")
+    assert admin.one("OPTIMIZE written")["metrics"]["numFilesRemoved"] > 0
+    admin.vacuum_now("written")
+    assert_both_read(admin, open_table, pa.concat_tables([rows, rows]))
+
+
+@pytest.mark.parametrize("columns", [samples.PRIMITIVES, samples.NESTED], ids=["primitive", "nested"])
+def test_every_type_keeps_its_values(admin, create, stage, columns):
+    rows = samples.table(columns)
+    staged = stage(rows)
+    assert_rows_survive_insert_and_optimize(admin, create(f"SELECT * FROM {staged}"), staged, rows)
+
+
+def test_awkward_text_survives_as_a_partition_value(admin, create, stage):
+    rows = samples.numbered(pa.table({"part": samples.PARTITION_VALUES}))
+    staged = stage(rows)
+    open_table = create(f"SELECT * FROM {staged}", "PARTITIONED BY (part)")
+    assert_rows_survive_insert_and_optimize(admin, open_table, staged, rows)
+    assert len(delta.data_files(admin.location("written"))) == len(rows)
+
+
+# An empty partition value means NULL in Delta, and text has its own test.
+@pytest.mark.parametrize("column", [name for name in samples.PRIMITIVES if name not in ("c_string", "c_binary")])
+def test_every_type_survives_as_a_partition_value(admin, stage, column, tmp_path):
+    rows, location = samples.table(samples.PRIMITIVES).select(["id", column]), tmp_path / "written"
+    admin.sql(f"CREATE TABLE written PARTITIONED BY ({column}) LOCATION '{location}' AS SELECT * FROM {stage(rows)}")
+    assert_both_read(admin, lambda: DeltaTable(location), rows)
+
+
+def test_our_statistics_never_make_deltalake_skip_a_matching_row(admin, create, stage):
+    rows = samples.table(samples.PRIMITIVES)
+    staged = stage(rows)
+    open_table = create(f"SELECT * FROM {staged} WHERE id = 0")
+    for number in range(1, len(rows)):
+        admin.sql(f"INSERT INTO written SELECT * FROM {staged} WHERE id = {number}")
+    table, wrong = open_table(), []
+    for column in samples.PRIMITIVES:
+        values = rows[column].to_pylist()
+        expectations = {f"{column} IS NULL": [len(rows) - 1], f"{column} IS NOT NULL": list(range(len(rows) - 1))}
+        for position, value in enumerate(values[:-1]):
+            equal = [index for index, other in enumerate(values[:-1]) if other == value or index == position]
+            constant = literal(rows[column][position])
+            expectations[f"{column} = {constant}"] = equal
+            expectations[f"{column} <= {constant}"] = list(range(max(equal) + 1))
+            expectations[f"{column} >= {constant}"] = list(range(min(equal), len(rows) - 1))
+        for condition, ids in expectations.items():
+            found = delta.read(table, f"SELECT id FROM t WHERE {condition}")["id"].to_pylist()
+            wrong += [(condition, found)] if sorted(found) != ids else []
+    assert wrong == []
+
+
+def literal(value):
+    """A constant of exactly the value's type, in DataFusion's SQL."""
+    if pa.types.is_binary(value.type):
+        return f"X'{value.as_py().hex()}'"
+    text = "'{}'".format(value.cast(pa.string()).as_py().replace("'", "''"))
+    if pa.types.is_timestamp(value.type):
+        return f"""arrow_cast({text}, 'Timestamp(Microsecond, {'Some("UTC")' if value.type.tz else None})')"""
+    if pa.types.is_decimal(value.type):
+        return f"CAST('{value.as_py():f}' AS DECIMAL({value.type.precision}, {value.type.scale}))"
+    if pa.types.is_boolean(value.type):
+        return str(value.as_py())
+    return f"CAST({text} AS FLOAT)" if value.type == pa.float32() else text
+
+
+def test_our_statistics_let_deltalake_skip_files(admin, tmp_path):
+    select = "SELECT value AS id, concat('name ', CAST(value AS STRING)) AS name FROM range({}, {})".format
+    admin.sql(f"CREATE TABLE written LOCATION '{tmp_path}' AS {select(100, 200)}")
+    unneeded = delta.data_files(tmp_path)
+    admin.sql(f"INSERT INTO written {select(200, 300)}")
+    # A read that opened them would now fail.
+    for file in unneeded:
+        file.unlink()
+    for condition in ["id = 250", "name = 'name 250'"]:
+        assert delta.read(tmp_path, f"SELECT * FROM t WHERE {condition}").to_pylist() == [
+            {"id": 250, "name": "name 250"}
+        ]
+    with pytest.raises(Exception, match="not found"):
+        delta.read(tmp_path)
+
+
+def test_we_read_the_partition_values_that_deltalake_writes(admin, tmp_path):
+    rows = samples.numbered(pa.table({"part": samples.PARTITION_VALUES}))
+    write_deltalake(tmp_path, rows, partition_by="part")
+    admin.register("adopted", tmp_path)
+    admin.vacuum_now("adopted")
+    assert_same_rows(admin.read("adopted"), rows)
+    for value in filter(None, samples.PARTITION_VALUES):
+        assert_same_rows(admin.read(f"adopted WHERE part = '{value}'"), rows.filter(pc.field("part") == value))
+
+
+def test_appending_at_the_same_time_as_deltalake_loses_no_row(admin, tmp_path):
+    rounds, writers = 25, ["deltalake", "lakewarden"]
+    admin.sql(f"CREATE TABLE shared (writer STRING, round BIGINT) LOCATION '{tmp_path}'")
+    together = threading.Barrier(len(writers), timeout=60)
+
+    def append(writer):
+        for number in range(rounds):
+            together.wait()
+            if writer == "deltalake":
+                write_deltalake(tmp_path, pa.table({"writer": [writer], "round": [number]}), mode="append")
+            else:
+                admin.sql(f"INSERT INTO shared VALUES ('{writer}', {number})")
+
+    with ThreadPoolExecutor(len(writers)) as pool:
+        list(pool.map(append, writers))
+    rows = pa.Table.from_pylist([{"writer": writer, "round": number} for writer in writers for number in range(rounds)])
+    assert_same_rows(delta.read(tmp_path), rows)
+    assert_same_rows(admin.read("shared"), rows)
+    assert DeltaTable(tmp_path).version() == len(rows)

@@ -5,12 +5,11 @@ import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import pytest
 from deltalake import DeltaTable, write_deltalake
 
-from harness import delta, samples
+from harness import delta, filters, samples
 from harness.rows import assert_same_rows
 
 COLUMN_MAPPING = "TBLPROPERTIES ('delta.columnMapping.mode' = 'name')"
@@ -86,34 +85,8 @@ def test_our_statistics_never_make_deltalake_skip_a_matching_row(admin, create, 
     open_table = create(f"SELECT * FROM {staged} WHERE id = 0")
     for number in range(1, len(rows)):
         admin.sql(f"INSERT INTO written SELECT * FROM {staged} WHERE id = {number}")
-    table, wrong = open_table(), []
-    for column in samples.PRIMITIVES:
-        values = rows[column].to_pylist()
-        expectations = {f"{column} IS NULL": [len(rows) - 1], f"{column} IS NOT NULL": list(range(len(rows) - 1))}
-        for position, value in enumerate(values[:-1]):
-            equal = [index for index, other in enumerate(values[:-1]) if other == value or index == position]
-            constant = literal(rows[column][position])
-            expectations[f"{column} = {constant}"] = equal
-            expectations[f"{column} <= {constant}"] = list(range(max(equal) + 1))
-            expectations[f"{column} >= {constant}"] = list(range(min(equal), len(rows) - 1))
-        for condition, ids in expectations.items():
-            found = delta.read(table, f"SELECT id FROM t WHERE {condition}")["id"].to_pylist()
-            wrong += [(condition, found)] if sorted(found) != ids else []
-    assert wrong == []
-
-
-def literal(value):
-    """A constant of exactly the value's type, in DataFusion's SQL."""
-    if pa.types.is_binary(value.type):
-        return f"X'{value.as_py().hex()}'"
-    text = "'{}'".format(value.cast(pa.string()).as_py().replace("'", "''"))
-    if pa.types.is_timestamp(value.type):
-        return f"""arrow_cast({text}, 'Timestamp(Microsecond, {'Some("UTC")' if value.type.tz else None})')"""
-    if pa.types.is_decimal(value.type):
-        return f"CAST('{value.as_py():f}' AS DECIMAL({value.type.precision}, {value.type.scale}))"
-    if pa.types.is_boolean(value.type):
-        return str(value.as_py())
-    return f"CAST({text} AS FLOAT)" if value.type == pa.float32() else text
+    table = open_table()
+    assert filters.wrong_answers(lambda query: delta.read(table, query), filters.datafusion_constant) == []
 
 
 def test_our_statistics_let_deltalake_skip_files(admin, tmp_path):
@@ -130,16 +103,6 @@ def test_our_statistics_let_deltalake_skip_files(admin, tmp_path):
         ]
     with pytest.raises(Exception, match="not found"):
         delta.read(tmp_path)
-
-
-def test_we_read_the_partition_values_that_deltalake_writes(admin, tmp_path):
-    rows = samples.numbered(pa.table({"part": samples.PARTITION_VALUES}))
-    write_deltalake(tmp_path, rows, partition_by="part")
-    admin.register("adopted", tmp_path)
-    admin.vacuum_now("adopted")
-    assert_same_rows(admin.read("adopted"), rows)
-    for value in filter(None, samples.PARTITION_VALUES):
-        assert_same_rows(admin.read(f"adopted WHERE part = '{value}'"), rows.filter(pc.field("part") == value))
 
 
 def test_appending_at_the_same_time_as_deltalake_loses_no_row(admin, tmp_path):

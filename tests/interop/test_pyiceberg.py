@@ -10,7 +10,7 @@ from pyiceberg.exceptions import NoSuchTableError, TableAlreadyExistsError, Unau
 from pyiceberg.transforms import BucketTransform, DayTransform, TruncateTransform
 from pyiceberg.types import LongType, StringType
 
-from harness import iceberg, samples
+from harness import filters, iceberg, samples
 from harness.client import Client, StatementError
 from harness.rows import assert_same_rows
 
@@ -65,6 +65,14 @@ def test_a_table_is_empty_and_then_has_each_append(catalog, identifier, assert_b
 def test_every_type_keeps_its_values(catalog, identifier, assert_both_read, rows):
     catalog.create_table(identifier, rows.schema).append(rows)
     assert_both_read(rows)
+
+
+def test_the_statistics_of_pyiceberg_never_make_us_skip_a_matching_row(admin, catalog, identifier):
+    rows = samples.table(samples.PRIMITIVES)
+    table = catalog.create_table(identifier, rows.schema)
+    for position in range(len(rows)):
+        table.append(rows[position : position + 1])
+    assert filters.wrong_answers(admin.sql, filters.lakewarden_constant) == []
 
 
 def test_identity_partitions_keep_awkward_values(admin, catalog, identifier, assert_both_read):

@@ -1,23 +1,23 @@
 //! DataFusion, set up to mean by SQL what Spark means.
 
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
-use arrow::array::AsArray;
-use arrow::compute::try_binary;
-use arrow::datatypes::{DataType, Field, FieldRef, Float64Type};
-use arrow::error::ArrowError;
-use datafusion::common::{DFSchema, ScalarValue};
+use arrow::datatypes::{DataType, Field, FieldRef};
+use datafusion::common::ScalarValue;
 use datafusion::error::Result as PlanResult;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{FunctionRegistry, SessionState, SessionStateBuilder, SessionStateDefaults};
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, TypePlanner};
-use datafusion::logical_expr::{ColumnarValue, ExprSchemable, ScalarUDF, Volatility, create_udf};
+use datafusion::logical_expr::planner::{ExprPlanner, TypePlanner};
+use datafusion::logical_expr::{ColumnarValue, Volatility, create_udf};
+use datafusion::optimizer::analyzer::resolve_grouping_function::ResolveGroupingFunction;
 use datafusion::prelude::SessionConfig;
-use datafusion::sql::sqlparser::ast::{self, BinaryOperator};
+use datafusion::sql::sqlparser::ast;
 use lakewarden_catalog::Result;
 use lakewarden_formats::Naming;
 
+use super::arithmetic::WholeNumbers;
+use super::floats::FloatsFirst;
 use crate::error::Classify;
 use crate::sql::column_type;
 use crate::{Context, EngineOptions};
@@ -41,7 +41,8 @@ pub(crate) fn session_state(options: &EngineOptions, threads: usize) -> Result<S
         .with_temp_file_path(&options.spill_directory)
         .build_arc()
         .classify()?;
-    let ours: [Arc<dyn ExprPlanner>; 2] = [Arc::new(Spark), Arc::new(datafusion_spark::planner::SparkFunctionPlanner)];
+    let ours: [Arc<dyn ExprPlanner>; 2] =
+        [Arc::new(WholeNumbers), Arc::new(datafusion_spark::planner::SparkFunctionPlanner)];
     let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
@@ -49,7 +50,8 @@ pub(crate) fn session_state(options: &EngineOptions, threads: usize) -> Result<S
         .with_file_formats(Vec::new())
         .with_table_factories(Default::default())
         .with_expr_planners(ours.into_iter().chain(SessionStateDefaults::default_expr_planners()).collect())
-        .with_type_planner(Arc::new(Spark))
+        .with_analyzer_rules(vec![Arc::new(ResolveGroupingFunction::new()), Arc::new(FloatsFirst)])
+        .with_type_planner(Arc::new(SparkTypes))
         .build();
     for function in datafusion_spark::all_default_scalar_functions() {
         state.register_udf(function).classify()?;
@@ -80,33 +82,10 @@ pub(super) fn statement_state(context: &Context) -> Result<SessionState> {
     Ok(state)
 }
 
-/// Divides whole numbers as doubles, but fails on zero as they do.
-static DIVIDE: LazyLock<ScalarUDF> = LazyLock::new(|| {
-    let divide = |arguments: &[ColumnarValue]| {
-        let arrays = ColumnarValue::values_to_arrays(arguments)?;
-        let [left, right] = [0, 1].map(|side| arrays[side].as_primitive::<Float64Type>());
-        let quotient =
-            |left: f64, right: f64| if right == 0.0 { Err(ArrowError::DivideByZero) } else { Ok(left / right) };
-        Ok(ColumnarValue::Array(Arc::new(try_binary::<_, _, _, Float64Type>(left, right, quotient)?)))
-    };
-    create_udf("divide", vec![DataType::Float64; 2], DataType::Float64, Volatility::Immutable, Arc::new(divide))
-});
-
 #[derive(Debug)]
-struct Spark;
+struct SparkTypes;
 
-impl ExprPlanner for Spark {
-    /// `7 / 2` is 3.5.
-    fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> PlanResult<PlannerResult<RawBinaryExpr>> {
-        let is_integer = |side: &datafusion::logical_expr::Expr| side.get_type(schema).is_ok_and(|of| of.is_integer());
-        if expr.op == BinaryOperator::Divide && is_integer(&expr.left) && is_integer(&expr.right) {
-            return Ok(PlannerResult::Planned(DIVIDE.call(vec![expr.left, expr.right])));
-        }
-        Ok(PlannerResult::Original(expr))
-    }
-}
-
-impl TypePlanner for Spark {
+impl TypePlanner for SparkTypes {
     fn plan_type_field(&self, sql_type: &ast::DataType) -> PlanResult<Option<FieldRef>> {
         let column = column_type(sql_type).ok().map(|data_type| lakewarden_formats::Field::new("", data_type, true));
         Ok(column.map(|column| Arc::new(Field::new("", column.to_column(Naming::Logical).data_type().clone(), true))))

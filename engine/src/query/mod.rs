@@ -3,10 +3,15 @@
 //! DataFusion is given no catalog, file format or statement of its own. Every table in a query is opened through the
 //! gate first, and planning can reach only those.
 
+mod arithmetic;
 mod dialect;
+mod floats;
+mod literals;
 mod parquet_files;
 mod relations;
+mod select_names;
 mod spelling;
+mod values;
 
 use std::sync::Arc;
 
@@ -22,7 +27,7 @@ use datafusion::sql::sqlparser::dialect::DatabricksDialect;
 use datafusion::sql::sqlparser::parser::Parser;
 use futures::TryStreamExt;
 use lakewarden_catalog::{Error, ReadableTable, Result};
-use lakewarden_formats::At;
+use lakewarden_formats::{At, Field};
 use lakewarden_storage::Location;
 
 use crate::conform::cast;
@@ -55,34 +60,48 @@ impl Planned {
 impl Rows {
     /// Call it on the pool.
     pub async fn stream(self) -> Result<SendableRecordBatchStream> {
-        let plan = self.state.create_physical_plan(&self.plan).await.classify()?;
+        let plan = self.state.query_planner().create_physical_plan(&self.plan, &self.state).await.classify()?;
         execute_stream(plan, self.state.task_ctx()).classify()
     }
 }
 
 impl Context<'_> {
-    pub(crate) async fn plan(&self, query: Query) -> Result<Planned> {
+    /// `targets` are the columns that the values of each row will be stored in, if that is known.
+    pub(crate) async fn plan(&self, query: Query, targets: Vec<Field>) -> Result<Planned> {
         let mut given = Vec::new();
         for inspection in query.embedded {
             given.push(Box::pin(self.inspect(inspection)).await?);
         }
-        self.plan_over(query.ast, given).await
+        self.plan_over(query.ast, given, targets).await
     }
 
     /// `given` are the rows of the tables named by [`Query::embedded_name`].
-    async fn plan_over(&self, ast: Box<ast::Statement>, given: Vec<Output>) -> Result<Planned> {
-        let (mut ast, references) = self.engine.pool.run(async move { relations::references(ast) }).await?;
+    async fn plan_over(
+        &self,
+        mut ast: Box<ast::Statement>,
+        given: Vec<Output>,
+        targets: Vec<Field>,
+    ) -> Result<Planned> {
+        let finding = async move {
+            let mut finder = relations::Finder::default();
+            VisitMut::visit(&mut ast, &mut finder).break_value().map_or(Ok((ast, finder.references)), Err)
+        };
+        let (mut ast, references) = self.engine.pool.run(finding).await?;
         let (sources, tables) = self.open_sources(references, given).await;
         let mut state = dialect::statement_state(self)?;
         let storage = self.catalog.storage().clone();
         let planning = async move {
-            let mut spelling = spelling::Spelling::of(&sources, &ast);
+            let (names, mut spelling) = (select_names::SelectNames::of(&ast), spelling::Spelling::of(&sources));
+            values::assign(&mut ast, &targets, &mut state)?;
             let _ = VisitMut::visit(&mut ast, &mut spelling);
+            let _ = VisitMut::visit(&mut ast, &mut literals::Doubles);
             state.register_relation_planner(relations::planner(sources, &spelling, &storage)).classify()?;
             let plan = state.statement_to_plan(DataFusionStatement::Statement(ast)).await.classify()?;
             let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);
             read_only.verify_plan(&plan).classify()?;
-            Ok((spelling.restore(plan.schema().as_arrow()), Rows { state, plan }))
+            // Only now are the types of the columns final.
+            let plan = state.optimize(&plan).classify()?;
+            Ok((names.apply(plan.schema().as_arrow()), Rows { state, plan }))
         };
         let (schema, rows) = self.engine.pool.run(planning).await?;
         Ok(Planned { schema, tables, rows })
@@ -108,7 +127,7 @@ impl Context<'_> {
             }
             std::ops::ControlFlow::<()>::Continue(())
         });
-        let planned = Box::pin(self.plan_over(Box::new(ast), given)).await?;
+        let planned = Box::pin(self.plan_over(Box::new(ast), given, Vec::new())).await?;
         self.collect(planned, None).await
     }
 

@@ -5,13 +5,15 @@ use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use datafusion::catalog::TableProvider;
-use datafusion::common::TableReference;
+use datafusion::common::{DFSchema, TableReference};
 use datafusion::datasource::{MemTable, provider_as_source};
 use datafusion::error::Result as PlanResult;
 use datafusion::logical_expr::LogicalPlanBuilder;
 use datafusion::logical_expr::planner::{PlannedRelation, RelationPlanner, RelationPlannerContext, RelationPlanning};
-use datafusion::sql::sqlparser::ast::{self, ObjectName, TableFactor, TableVersion, Visit, Visitor};
-use lakewarden_catalog::{Confines, Error, ObjectKind, ReadableTable, Result, TableRef};
+use datafusion::sql::sqlparser::ast::{
+    self, FunctionArg, FunctionArgExpr, ObjectName, TableFactor, TableVersion, VisitorMut,
+};
+use lakewarden_catalog::{Confines, Error, Name, ObjectKind, ReadableTable, Result, TableRef};
 use lakewarden_formats::Snapshot;
 use lakewarden_storage::Storage;
 
@@ -21,7 +23,7 @@ use crate::scan::{Scan, TableScan};
 use crate::sql::{AsOf, PathFormat, Query, path_reference};
 use crate::{Context, Output};
 
-/// A name as written, with the version asked for.
+/// A name, and a number that tells apart the versions of it that a query reads.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Key(Vec<String>, Option<String>);
 
@@ -41,7 +43,7 @@ pub(super) type Sources = Vec<(Key, Result<Source>)>;
 impl Key {
     fn new(name: &ObjectName, version: Option<&TableVersion>) -> Self {
         let fold = |part: String| if part.contains('/') { part } else { part.to_lowercase() };
-        Self(parts(name).into_iter().map(fold).collect(), version.map(|version| version.to_string().to_lowercase()))
+        Self(parts(name).into_iter().map(fold).collect(), version.map(ToString::to_string))
     }
 }
 
@@ -49,27 +51,34 @@ fn parts(name: &ObjectName) -> Vec<String> {
     name.0.iter().map(|part| part.as_ident().map_or_else(|| part.to_string(), |ident| ident.value.clone())).collect()
 }
 
-/// Returns the statement with the tables that it names.
-pub(super) fn references(ast: Box<ast::Statement>) -> Result<(Box<ast::Statement>, Vec<(Key, Reference)>)> {
-    struct Finder(Vec<(Key, Reference)>);
-
-    impl Visitor for Finder {
-        type Break = Error;
-
-        fn pre_visit_table_factor(&mut self, factor: &TableFactor) -> ControlFlow<Error> {
-            match reference(factor) {
-                Err(error) => return ControlFlow::Break(error),
-                Ok(found) => self.0.extend(found.filter(|(key, _)| self.0.iter().all(|(known, _)| known != key))),
-            }
-            ControlFlow::Continue(())
-        }
-    }
-
-    let mut finder = Finder(Vec::new());
-    ast.visit(&mut finder).break_value().map_or(Ok((ast, finder.0)), Err)
+/// Finds the tables that a statement names. Each AS OF clause is taken out, and leaves its number in its place.
+#[derive(Default)]
+pub(super) struct Finder {
+    pub references: Vec<(Key, Reference)>,
+    versions: Vec<TableVersion>,
 }
 
-fn reference(factor: &TableFactor) -> Result<Option<(Key, Reference)>> {
+impl VisitorMut for Finder {
+    type Break = Error;
+
+    fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
+        let reference = match reference(factor) {
+            Ok(reference) => reference,
+            Err(error) => return ControlFlow::Break(error),
+        };
+        if let (Some(reference), TableFactor::Table { name, version, .. }) = (reference, factor) {
+            if let Some(version) = version {
+                self.versions.push(version.clone());
+                let number = self.versions.iter().take_while(|known| *known != version).count();
+                *version = TableVersion::VersionAsOf(ast::Expr::value(ast::Value::Number(number.to_string(), false)));
+            }
+            self.references.push((Key::new(name, version.as_ref()), reference));
+        }
+        ControlFlow::Continue(())
+    }
+}
+
+fn reference(factor: &TableFactor) -> Result<Option<Reference>> {
     let TableFactor::Table { name, args, version, sample, with_hints, partitions, with_ordinality, .. } = factor else {
         return Ok(None);
     };
@@ -87,7 +96,10 @@ fn reference(factor: &TableFactor) -> Result<Option<(Key, Reference)>> {
         }
         Some(_) => return Err(unsupported()),
     };
-    Ok(args.is_none().then(|| (Key::new(name, version.as_ref()), Reference { parts: parts(name), as_of })))
+    if name.0.len() > ObjectKind::Table as usize {
+        Name::new(ObjectKind::Table, parts(name))?;
+    }
+    Ok(args.is_none().then(|| Reference { parts: parts(name), as_of }))
 }
 
 impl Context<'_> {
@@ -152,28 +164,46 @@ pub(super) fn planner(sources: Sources, spelling: &Spelling, storage: &Storage) 
 }
 
 impl RelationPlanner for Planner {
+    /// The optimizer takes two scans of one name for the same scan, so each version and each call of a table function
+    /// is scanned under a name of its own.
     fn plan_relation(
         &self,
         relation: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> PlanResult<RelationPlanning> {
-        let TableFactor::Table { name, alias, args: None, version, .. } = &relation else {
+        let TableFactor::Table { name, alias, args, version, .. } = &relation else {
             return Ok(RelationPlanning::Original(Box::new(relation)));
         };
-        let key = Key::new(name, version.as_ref());
-        let reference = match key.0.as_slice() {
-            [_, _, _, _, ..] => TableReference::bare(name.to_string()),
-            _ => context.object_name_to_table_reference(name.clone())?,
+        let reference = context.object_name_to_table_reference(name.clone())?;
+        let (source, variant) = match (args, context.get_cte(&reference), version) {
+            (Some(call), ..) => {
+                let argument = |argument: &FunctionArg| match argument {
+                    FunctionArg::Unnamed(FunctionArgExpr::Expr(expr)) => {
+                        context.sql_to_expr(expr.clone(), &DFSchema::empty())
+                    }
+                    other => Err(external(Error::unsupported(format!("The argument {other}")))),
+                };
+                let arguments = call.args.iter().map(argument).collect::<PlanResult<_>>()?;
+                let source = context
+                    .context_provider()
+                    .get_table_function_source(&name.to_string().to_lowercase(), arguments)?;
+                (source, Some(relation.to_string()))
+            }
+            (None, Some(_), None) => return Ok(RelationPlanning::Original(Box::new(relation))),
+            (None, Some(_), Some(_)) => {
+                return Err(external(Error::unsupported(format!("Time travel on the WITH query {name}"))));
+            }
+            (None, None, _) => {
+                let missing = Err(Error::unsupported(format!("Reading {name} at this place in a statement")));
+                let provider =
+                    self.0.get(&Key::new(name, version.as_ref())).unwrap_or(&missing).clone().map_err(external)?;
+                (provider_as_source(provider), version.as_ref().map(|version| format!("{name} {version}")))
+            }
         };
-        if context.get_cte(&reference).is_some() {
-            return match version {
-                Some(_) => Err(external(Error::unsupported(format!("Time travel on the WITH query {name}")))),
-                None => Ok(RelationPlanning::Original(Box::new(relation))),
-            };
-        }
-        let missing = Err(Error::unsupported(format!("Reading {name} at this place in a statement")));
-        let provider = self.0.get(&key).unwrap_or(&missing).clone().map_err(external)?;
-        let plan = LogicalPlanBuilder::scan(reference, provider_as_source(provider), None)?.build()?;
-        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan, alias.clone()))))
+        let plan = match variant {
+            Some(variant) => LogicalPlanBuilder::scan(TableReference::bare(variant), source, None)?.alias(reference)?,
+            None => LogicalPlanBuilder::scan(reference, source, None)?,
+        };
+        Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(plan.build()?, alias.clone()))))
     }
 }

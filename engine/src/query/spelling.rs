@@ -1,22 +1,20 @@
 //! Case-insensitive names on a planner that compares them exactly.
 //!
 //! Each name gets one spelling for the length of a query: a table column's if there is one, else the first in the
-//! text. Tables and text are both rewritten to it, and the result's aliases get their own spelling back.
+//! text. Tables and text are both rewritten to it.
 
 use std::collections::HashMap;
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
-use arrow::datatypes::{Schema, SchemaRef};
-use datafusion::sql::sqlparser::ast::{
-    CastKind, DataType, ExactNumberInfo, Expr, Ident, ObjectNamePart, SelectItem, SetExpr, Statement, TableFactor,
-    Value, VisitorMut,
-};
+use arrow::datatypes::Schema;
+use datafusion::sql::sqlparser::ast::{Ident, Select, VisitorMut};
 use lakewarden_catalog::Result;
 use lakewarden_formats::{Definition, Field};
 
 use super::relations::{Source, Sources};
+use super::select_names::make_distinct;
 use crate::Output;
 use crate::error::Classify;
 
@@ -24,11 +22,10 @@ use crate::error::Classify;
 pub(super) struct Spelling {
     /// By lower-case name.
     chosen: HashMap<String, String>,
-    aliases: Vec<String>,
 }
 
 impl Spelling {
-    pub fn of(sources: &Sources, statement: &Statement) -> Self {
+    pub fn of(sources: &Sources) -> Self {
         let mut columns = Vec::new();
         for (_, source) in sources {
             match source {
@@ -42,9 +39,6 @@ impl Spelling {
         let mut spelling = Self::default();
         columns.iter().for_each(|column| drop(spelling.choose(&column.name)));
         columns.iter_mut().for_each(|column| column.edit_named(&mut |member| drop(spelling.choose(&member.name))));
-        if let Statement::Query(query) = statement {
-            spelling.aliases = aliases(&query.body);
-        }
         spelling
     }
 
@@ -60,7 +54,7 @@ impl Spelling {
         let mut definition = definition.clone();
         for column in &mut definition.columns {
             column.edit_named(&mut |field| {
-                let old = std::mem::replace(&mut field.name, String::new());
+                let old = std::mem::take(&mut field.name);
                 field.name = self.spelled(&old);
                 field.physical_name.get_or_insert(old);
             });
@@ -70,38 +64,12 @@ impl Spelling {
     }
 
     pub fn rows(&self, rows: Output) -> Result<Output> {
-        let schema = renamed(&rows.schema, |name| self.spelled(name));
+        let schema =
+            rows.schema.fields().iter().map(|field| field.as_ref().clone().with_name(self.spelled(field.name())));
+        let schema = Arc::new(Schema::new(schema.collect::<Vec<_>>()));
         let batches =
             rows.batches.iter().map(|batch| RecordBatch::try_new(schema.clone(), batch.columns().to_vec()).classify());
         Ok(Output { batches: batches.collect::<Result<_>>()?, schema, ..rows })
-    }
-
-    pub fn restore(&self, schema: &Schema) -> SchemaRef {
-        renamed(schema, |name| {
-            self.aliases.iter().find(|alias| self.spelled(alias) == name).map_or(name, |alias| alias).to_owned()
-        })
-    }
-}
-
-fn renamed(schema: &Schema, rename: impl Fn(&str) -> String) -> SchemaRef {
-    let fields = schema.fields().iter().map(|field| field.as_ref().clone().with_name(rename(field.name())));
-    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
-}
-
-fn aliases(mut body: &SetExpr) -> Vec<String> {
-    loop {
-        body = match body {
-            SetExpr::Query(query) => &query.body,
-            SetExpr::SetOperation { left, .. } => left,
-            SetExpr::Select(select) => {
-                let alias = |item: &SelectItem| match item {
-                    SelectItem::ExprWithAlias { alias, .. } => Some(alias.value.clone()),
-                    _ => None,
-                };
-                return select.projection.iter().filter_map(alias).collect();
-            }
-            _ => return Vec::new(),
-        };
     }
 }
 
@@ -116,26 +84,8 @@ impl VisitorMut for Spelling {
         ControlFlow::Continue(())
     }
 
-    /// Table functions are registered in lower case.
-    fn post_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<()> {
-        if let TableFactor::Table { name, args: Some(_), .. } = factor
-            && let [ObjectNamePart::Identifier(function)] = name.0.as_mut_slice()
-        {
-            function.value.make_ascii_lowercase();
-        }
-        ControlFlow::Continue(())
-    }
-
-    /// A number with a point is a decimal, but one with an exponent is a double.
-    fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
-        if let Expr::Value(literal) = expr
-            && let Value::Number(digits, _) = &literal.value
-            && digits.contains(['e', 'E'])
-        {
-            let (text, data_type) =
-                (Expr::value(Value::SingleQuotedString(digits.clone())), DataType::Double(ExactNumberInfo::None));
-            *expr = Expr::Cast { kind: CastKind::Cast, expr: Box::new(text), data_type, format: None };
-        }
+    fn post_visit_select(&mut self, select: &mut Select) -> ControlFlow<()> {
+        make_distinct(select);
         ControlFlow::Continue(())
     }
 }

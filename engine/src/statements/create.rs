@@ -52,7 +52,7 @@ impl Context<'_> {
             _ => {}
         }
         let planned = match query {
-            Some(query) => Some(self.plan(query).await?),
+            Some(query) => Some(self.plan(query, Vec::new()).await?),
             None => None,
         };
         let definition = define(log, definition, planned.as_ref(), base.map(Arc::as_ref))?;

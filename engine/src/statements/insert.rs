@@ -1,7 +1,7 @@
 //! INSERT. Unless it reads its own table it is a blind append, which only a change of schema or protocol can fail.
 
 use lakewarden_catalog::{Error, Result, TableRef, WriteAccess};
-use lakewarden_formats::{Change, DataFile, Definition, Intent, Operation};
+use lakewarden_formats::{Change, DataFile, Definition, Field, Intent, Operation};
 use serde_json::json;
 
 use crate::commit::commit;
@@ -15,8 +15,16 @@ impl Context<'_> {
         let table = self.catalog.write_table(self.caller, table, WriteAccess::Rows).await?;
         let base = &table.snapshot;
         base.permits(Intent::Append)?;
-        let planned = self.plan(query).await?;
-        let sources = sources(&base.definition, columns, &planned)?;
+        let definition = &base.definition;
+        let targets = match columns {
+            Columns::ByPosition => Some(definition.columns.clone()),
+            Columns::Listed(names) => Some(named(definition, names.iter())?),
+            Columns::ByName => None,
+        };
+        let planned = self.plan(query, targets.clone().unwrap_or_default()).await?;
+        let given = planned.schema.fields();
+        let targets = targets.map_or_else(|| named(definition, given.iter().map(|field| field.name())), Ok)?;
+        let sources = sources(definition, &targets, given.len())?;
         let read_table = planned.reads(&base.root);
         let size = table.is_managed().then(|| base.files.total_size());
         let added = self
@@ -45,24 +53,20 @@ impl Context<'_> {
     }
 }
 
-/// For each column of the table, which of the query's it takes.
-fn sources(definition: &Definition, columns: Columns, query: &Planned) -> Result<Vec<Option<usize>>> {
-    let given = query.schema.fields();
-    let names = match columns {
-        Columns::ByPosition => definition.columns.iter().map(|column| column.name.clone()).collect(),
-        Columns::ByName => given.iter().map(|field| field.name().clone()).collect(),
-        Columns::Listed(names) => names,
-    };
-    if names.len() != given.len() {
+fn named<'a>(definition: &Definition, names: impl Iterator<Item = &'a String>) -> Result<Vec<Field>> {
+    let columns = names.map(|name| definition.column(name).cloned()).collect::<Result<_>>()?;
+    Ok(Definition { columns, ..Definition::default() }.resolved()?.columns)
+}
+
+/// For each column of the table, which of a row's `given` values it takes.
+fn sources(definition: &Definition, targets: &[Field], given: usize) -> Result<Vec<Option<usize>>> {
+    let names: Vec<_> = targets.iter().map(|target| target.name.as_str()).collect();
+    if names.len() != given {
         let message =
-            format!("Rows of {} value(s) do not fit the {} column(s) {}.", given.len(), names.len(), names.join(", "));
+            format!("Rows of {given} value(s) do not fit the {} column(s) {}.", names.len(), names.join(", "));
         return Err(Error::invalid("INSERT_COLUMN_ARITY_MISMATCH", message));
     }
-    let targets: Vec<_> = names.iter().map(|name| Ok(&definition.column(name)?.name)).collect::<Result<_>>()?;
-    if let Some((_, name)) = targets.iter().enumerate().find(|(at, name)| targets[..*at].contains(name)) {
-        return Err(Error::invalid("COLUMN_ALREADY_EXISTS", format!("Column {name} is given twice.")));
-    }
-    Ok(definition.columns.iter().map(|column| targets.iter().position(|name| **name == column.name)).collect())
+    Ok(definition.columns.iter().map(|column| names.iter().position(|name| *name == column.name)).collect())
 }
 
 fn row_count(files: &[DataFile]) -> u64 {

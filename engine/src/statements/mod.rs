@@ -23,7 +23,7 @@ pub(crate) async fn run(
 ) -> Result<Output> {
     let context = engine.context(caller, session);
     match statement {
-        Statement::Query(query) => context.collect(context.plan(query).await?, row_limit).await,
+        Statement::Query(query) => context.collect(context.plan(query, Vec::new()).await?, row_limit).await,
         Statement::Inspect(inspection) => context.inspect(inspection).await,
         Statement::Govern(statement) => context.govern(statement).await,
         Statement::CreateTable(create) => Box::pin(context.create_table(*create)).await,

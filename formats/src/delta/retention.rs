@@ -66,13 +66,15 @@ pub(crate) async fn needed_files(
     floor: i64,
     cutoff_ms: i64,
 ) -> Result<HashSet<Location>> {
-    let snapshot = head.clone();
+    let (listing, first) = commits_above(log, head, floor).await?;
+    // Tombstones stand in for the commits above the floor that a trimmed log no longer has.
+    let (snapshot, cutoff_ms) = (head.clone(), if first > floor + 1 { cutoff_ms } else { i64::MAX });
     let mut needed = blocking(move || {
         let mut needed = HashSet::new();
         for file in snapshot.files.iter() {
             needed.extend(file?.locations().cloned());
         }
-        // These cover commits that a trimmed log no longer has.
+
         for tombstone in snapshot.delta()?.tombstones.iter() {
             let tombstone = tombstone?;
             needed.extend(tombstone.locations().filter(|_| tombstone.modified_ms > cutoff_ms).cloned());
@@ -80,7 +82,6 @@ pub(crate) async fn needed_files(
         Ok(needed)
     })
     .await?;
-    let (listing, first) = commits_above(log, head, floor).await?;
     let mut commits = listing.commits(log, first..=head.version);
     while let Some((_, file, actions)) = commits.try_next().await? {
         needed.extend(released(&log.root, actions, file.modified_ms)?.into_iter().map(|(location, _)| location));

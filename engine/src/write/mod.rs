@@ -197,7 +197,7 @@ mod tests {
         let tib = |size: f64| Some((size * (1u64 << 40) as f64) as u64);
         assert_eq!(default_file_size(None), 1024 * MIB);
         assert_eq!(default_file_size(tib(2.5)), 256 * MIB);
-        assert_eq!(default_file_size(tib(6.28)).div_ceil(MIB), 640);
+        assert_eq!(default_file_size(tib(4.42)).div_ceil(MIB), 448);
         assert_eq!(default_file_size(tib(50.0)), 1024 * MIB);
     }
 }

@@ -69,12 +69,16 @@ CREATE TABLE roots (
     -- The oldest readable version.
     floor BIGINT NOT NULL,
     metadata_location TEXT,
-    vacuum_run TEXT
+    vacuum_run TEXT,
+    -- The table that had a name here last. An external root can be registered again after a drop.
+    table_id TEXT
 );
 
 CREATE TABLE tables (
     id TEXT PRIMARY KEY REFERENCES securables (id) ON DELETE CASCADE,
     root_id TEXT NOT NULL REFERENCES roots (id),
+    -- The root's log_id when this table last saw it.
+    log_id TEXT,
     -- A copy of the log's definition, so that listing tables reads no storage.
     definition TEXT NOT NULL
 );

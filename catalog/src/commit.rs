@@ -7,16 +7,17 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lakewarden_formats::{At, Author, Change, CommitSummary, DataFile, Definition, Log, Snapshot, blocking};
+use lakewarden_formats::{At, Author, Change, CommitSummary, DataFile, Definition, Intent, Log, Snapshot, blocking};
 use lakewarden_storage::Location;
 
-use crate::authorize::{Need, authorize_table};
+use crate::authorize::{Need, authorize_table, no_such_table, require};
+use crate::create::activate;
 use crate::db::{Lock, Tx};
 use crate::files::pass_barrier;
 use crate::ids::CommitId;
 use crate::leases::Lease;
 use crate::roots::Root;
-use crate::securable::State;
+use crate::securable::{Chain, State};
 use crate::{Caller, Catalog, Error, ErrorKind, Job, ReadableTable, Result, Table, WritableTable};
 
 /// Each lost race is another writer's progress, so this is reached only under extreme contention.
@@ -44,6 +45,8 @@ pub(crate) struct Ticket {
 /// What else is settled in a commit's transaction.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Terms<'a> {
+    /// The tables that the commit's rows come from, which the caller must still be allowed to read.
+    pub sources: &'a [ReadableTable],
     /// The table whose files the commit borrows.
     pub lender: Option<&'a ReadableTable>,
     pub job: Option<&'a Job>,
@@ -57,6 +60,8 @@ pub(crate) struct Proposal<'a> {
     pub definition: Option<Definition>,
     pub references: Vec<Location>,
     pub shortens_retention: bool,
+    /// Whether the new definition brings its own comment, in place of one that the catalog holds.
+    pub resets_comment: bool,
     pub terms: Terms<'a>,
 }
 
@@ -77,9 +82,15 @@ impl Outcome {
 }
 
 impl Catalog {
-    /// Tries to commit `change` as the version after `base`.
-    pub async fn commit(&self, table: &WritableTable, base: &Arc<Snapshot>, change: &Arc<Change>) -> Result<Outcome> {
-        if self.attempt(&table.ticket, Some(base), change, Terms::default()).await?.is_some() {
+    /// Tries to commit `change`, whose rows come from `sources`, as the version after `base`.
+    pub async fn commit(
+        &self,
+        table: &WritableTable,
+        base: &Arc<Snapshot>,
+        change: &Arc<Change>,
+        sources: &[ReadableTable],
+    ) -> Result<Outcome> {
+        if self.attempt(&table.ticket, Some(base), change, Terms { sources, ..Terms::default() }).await?.is_some() {
             return Ok(Outcome::Committed);
         }
         let head = self.head(&table.ticket).await?;
@@ -135,6 +146,7 @@ impl Catalog {
             shortens_retention: base
                 .zip(change.definition.as_ref())
                 .is_some_and(|(base, new)| shortens(&base.definition, new)),
+            resets_comment: change.intent == Intent::Replace && change.inherited.is_none(),
             terms,
         };
         if !self.admit(ticket, &proposal).await? {
@@ -169,6 +181,14 @@ impl Catalog {
         if !is_new && tx.epoch != ticket.epoch {
             authorize_table(&mut tx, caller, table.object.id, ticket.needs).await?;
         }
+        let epoch = tx.epoch;
+        for source in
+            proposal.terms.sources.iter().filter(|source| source.epoch != epoch).flat_map(|source| &source.table)
+        {
+            // Dropping a source takes nothing from those who were already reading it.
+            let chain = Chain::of(&mut tx, source.object.id).await?.ok_or_else(|| no_such_table(source.object.id))?;
+            require(&mut tx, caller, chain.objects(), &[Need::SELECT]).await?;
+        }
         if proposal.shortens_retention {
             let managed = authorize_table(&mut tx, caller, table.object.id, &[Need::Manage]).await;
             managed.map_err(|error| error.context("The change shortens a retention period."))?;
@@ -179,14 +199,19 @@ impl Catalog {
         }
         ticket.pin.confirm_pin(&mut tx).await?;
         pass_barrier(&mut tx, &root, proposal.terms.lender, &proposal.references).await?;
-        if let Some(job) = proposal.terms.job {
-            job.complete_in(&mut tx).await?;
+        match proposal.terms.job {
+            Some(job) if root.is_catalog_managed() => job.complete_in(&mut tx).await?,
+            Some(job) => job.confirm_in(&mut tx).await?,
+            None => {}
+        }
+        if proposal.resets_comment {
+            tx.run("UPDATE securables SET comment = NULL WHERE id = $1", &[&table.object.id]).await?;
         }
         if is_new {
             let chain = self.check_creation(&mut tx, ticket).await?;
             // An external table gets its name once storage has taken its first version.
             if root.is_catalog_managed() {
-                self.activate(&mut tx, &chain).await?;
+                activate(&mut tx, chain.last().clone(), chain.parent()).await?;
             }
         }
         if !root.is_catalog_managed() {

@@ -2,7 +2,11 @@
 //!
 //! A staged table whose statement fails or dies is purged in the background.
 
+use std::future::ready;
 use std::sync::Arc;
+
+use futures::TryStreamExt;
+use lakewarden_storage::FileInfo;
 
 use lakewarden_formats::{At, Change, Definition, Format, Log, Snapshot};
 
@@ -12,8 +16,8 @@ use crate::db::{Connection, Lock, Tx, json};
 use crate::objects::check_name;
 use crate::securable::{Chain, State};
 use crate::{
-    Caller, Catalog, Error, ErrorKind, FileNames, Name, Object, ObjectId, Result, Table, TableRef, WritableTable,
-    WriteAccess,
+    Caller, Catalog, Confines, Error, ErrorKind, FileNames, Name, Object, ObjectId, ReadableTable, Result, Table,
+    TableRef, WritableTable, WriteAccess,
 };
 
 #[derive(Clone, Debug)]
@@ -22,7 +26,6 @@ pub struct NewTable {
     pub format: Format,
     /// Makes the table external.
     pub location: Option<String>,
-    pub comment: Option<String>,
 }
 
 /// What a statement does about a table that already has the name.
@@ -61,7 +64,10 @@ impl StagedTable {
     /// VACUUM would come to delete it.
     pub async fn found(&self) -> Result<Option<Arc<Snapshot>>> {
         let log = self.log();
-        if self.ticket.table.is_managed() || log.storage.is_empty(&log.root).await? {
+        let id = self.ticket.table.object.id.to_string();
+        let is_own =
+            |file: FileInfo| ready(file.location.relative_to(&log.root).is_some_and(|path| path.contains(&id)));
+        if self.ticket.table.is_managed() || log.storage.list(&log.root, None)?.try_all(is_own).await? {
             return Ok(None);
         }
         if !log.exists().await? {
@@ -113,20 +119,20 @@ impl Catalog {
     pub async fn stage_table(&self, caller: &Caller, new: &NewTable) -> Result<StagedTable> {
         check_name(&new.name)?;
         let location = self.requested_location(caller, new.location.as_deref()).await?;
-        if location.is_some() {
-            // A statement that has just failed may still have its claim on the location.
+        if let Some(location) = &location {
+            // A statement that failed may still have its claim on the location.
+            self.give_up_failed_jobs(location).await?;
             self.expire_tables().await?;
         }
         let mut tx = self.db.write("stage table", Lock::Exclusive).await?;
         let schema = authorize(&mut tx, caller, &new.name.parent(), &[Need::CREATE_TABLE]).await?;
         let name = schema.last().name.child(new.name.last());
         check_free(&mut tx, &name).await?;
-        let object =
-            Object { comment: new.comment.clone(), ..Object::new(name, State::Staged, caller, self.clock.now_ms()) };
+        let object = Object::new(name, State::Staged, caller, self.clock.now_ms());
         object.save(&mut tx, Some(schema.last())).await?;
         let root = self.claim_root(&mut tx, &schema.with(object.clone()), new.format, location.as_ref()).await?;
         let definition = Definition::default();
-        tx.run("INSERT INTO tables VALUES ($1, $2, $3)", &[&object.id, &root.id, &json(&definition)?]).await?;
+        tx.run("INSERT INTO tables VALUES ($1, $2, NULL, $3)", &[&object.id, &root.id, &json(&definition)?]).await?;
         self.staged(tx, caller, Table { object, definition, root }).await
     }
 
@@ -151,34 +157,33 @@ impl Catalog {
     }
 
     /// Commits the first version and gives the table its name.
-    pub async fn create_table(&self, staged: &StagedTable, change: Change) -> Result<Table> {
-        self.create_on_terms(staged, change, Terms::default()).await
+    pub async fn create_table(&self, staged: &StagedTable, change: Change, sources: &[ReadableTable]) -> Result<()> {
+        self.create_on_terms(staged, change, Terms { sources, ..Terms::default() }).await
     }
 
-    pub(crate) async fn create_on_terms(
-        &self,
-        staged: &StagedTable,
-        change: Change,
-        terms: Terms<'_>,
-    ) -> Result<Table> {
+    pub(crate) async fn create_on_terms(&self, staged: &StagedTable, change: Change, terms: Terms<'_>) -> Result<()> {
         let first = self.attempt(&staged.ticket, None, &Arc::new(change), terms).await?;
         let first = first.ok_or_else(|| staged.not_empty("another writer has just created a table in"))?;
-        if !staged.ticket.table.root.is_catalog_managed() {
-            return self.register_table(staged, &first).await;
+        if staged.ticket.table.root.is_catalog_managed() {
+            Ok(())
+        } else {
+            self.name_external(staged, &first, None).await
         }
-        let Table { object, root, .. } = staged.ticket.table.clone();
-        Ok(Table { object: Object { state: State::Active, ..object }, definition: first.described(), root })
     }
 
     /// Gives a name to the table that is at an external location, writing nothing there.
-    pub async fn register_table(&self, staged: &StagedTable, head: &Snapshot) -> Result<Table> {
+    pub async fn register_table(&self, staged: &StagedTable, head: &Snapshot, comment: Option<String>) -> Result<()> {
+        let held = staged.ticket.table.root.held(&mut self.db.read("held roots").await?).await?;
+        Confines::of(&self.storage, &held).check(&head.files.to_vec()?).await?;
+        self.name_external(staged, head, comment).await
+    }
+
+    async fn name_external(&self, staged: &StagedTable, head: &Snapshot, comment: Option<String>) -> Result<()> {
         let mut tx = self.db.write("register table", Lock::Exclusive).await?;
         let chain = self.check_creation(&mut tx, &staged.ticket).await?;
-        self.activate(&mut tx, &chain).await?;
+        activate(&mut tx, Object { comment, ..chain.last().clone() }, chain.parent()).await?;
         staged.ticket.table.record_head(&mut tx, head).await?;
-        let table = Table::load(&mut tx, chain.last()).await?;
-        tx.commit().await?;
-        Ok(table)
+        tx.commit().await
     }
 
     /// The staged table, if its creator may still create it and its name is still free.
@@ -193,10 +198,13 @@ impl Catalog {
         check_free(db, &chain.last().name).await?;
         Ok(chain)
     }
+}
 
-    pub(crate) async fn activate(&self, db: &mut Connection, chain: &Chain) -> Result<()> {
-        Object { state: State::Active, ..chain.last().clone() }.save(db, chain.parent()).await
-    }
+/// Gives a staged or dropped table its name.
+pub(crate) async fn activate(db: &mut Connection, table: Object, schema: Option<&Object>) -> Result<()> {
+    db.run("UPDATE roots SET table_id = $1 WHERE id = (SELECT root_id FROM tables WHERE id = $1)", &[&table.id])
+        .await?;
+    Object { state: State::Active, dropped_ms: None, purge_ms: None, ..table }.save(db, schema).await
 }
 
 async fn check_free(db: &mut Connection, name: &Name) -> Result<()> {

@@ -22,7 +22,7 @@ impl Table {
 
 impl Catalog {
     pub async fn create_iceberg(&self, caller: &Caller, name: &Name, table: iceberg::NewTable) -> Result<Metadata> {
-        let new = NewTable { name: name.clone(), format: Format::Iceberg, location: None, comment: None };
+        let new = NewTable { name: name.clone(), format: Format::Iceberg, location: None };
         let staged = self.stage_table(caller, &new).await?;
         let (metadata, definition) = Metadata::first(&staged.log().root, table)?;
         self.propose(&staged.ticket, 0, &metadata, definition).await?;
@@ -66,6 +66,7 @@ impl Catalog {
             definition: Some(definition).filter(|definition| *definition != ticket.table.definition),
             references: vec![metadata.location.clone()],
             shortens_retention: false,
+            resets_comment: false,
             terms: Terms::default(),
         };
         self.admit(ticket, &proposal).await

@@ -65,6 +65,12 @@ impl Job {
         if self.set(db, "DONE", KEEP_FINISHED_MS, None).await? { Ok(()) } else { Err(lapsed()) }
     }
 
+    /// Fails if another process has claimed the job.
+    pub(crate) async fn confirm_in(&self, db: &mut Connection) -> Result<()> {
+        let sql = format!("UPDATE jobs SET due_ms = {} + $3 WHERE id = $1 AND lease = $2", db.now());
+        if db.run(&sql, &[&self.id, &self.lease.id, &LEASE_MS]).await? > 0 { Ok(()) } else { Err(lapsed()) }
+    }
+
     async fn set(&self, db: &mut Connection, state: &str, due_in_ms: i64, error: Option<String>) -> Result<bool> {
         let lease = (state != "PENDING").then_some(self.lease.id);
         let sql = format!(

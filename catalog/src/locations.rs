@@ -4,7 +4,7 @@ use lakewarden_formats::Format;
 use lakewarden_storage::Location;
 
 use crate::authorize::{Need, authorize_table, require_admin};
-use crate::db::Connection;
+use crate::db::{Connection, Lock};
 use crate::ids::RootId;
 use crate::roots::{ROOT_COLUMNS, Root};
 use crate::securable::{Chain, State};
@@ -63,6 +63,15 @@ impl Catalog {
         }
         may_name_paths(&mut db, caller).await?;
         Ok(Place::Files(location))
+    }
+
+    /// Forgets the failed jobs whose unfinished tables are in the way of `location`, which lets those expire.
+    pub(crate) async fn give_up_failed_jobs(&self, location: &Location) -> Result<()> {
+        let mut tx = self.db.write("give up jobs", Lock::Shared).await?;
+        let roots: Vec<_> = overlapping_roots(&mut tx, location).await?.iter().map(|root| root.id).collect();
+        let sql = "DELETE FROM jobs WHERE state = 'FAILED' AND id IN (SELECT id FROM tables WHERE root_id IN ({?}))";
+        tx.rows_for(sql, &[], &roots).await?;
+        tx.commit().await
     }
 
     async fn is_managed_storage(&self, db: &mut Connection, location: &Location) -> Result<bool> {

@@ -55,6 +55,8 @@ pub struct ReadableTable {
     pub(crate) log: Log,
     pub(crate) held: Vec<Root>,
     pub(crate) pin: Option<Lease>,
+    /// When reading it was authorized.
+    pub(crate) epoch: i64,
 }
 
 /// Proof that a caller may commit to a table. As a [`ReadableTable`] it is the latest version, for the operation's own
@@ -98,9 +100,8 @@ impl Confines {
         }
     }
 
-    /// For files that were authorized one by one, by their path.
-    pub(crate) fn unchecked_links(storage: &Storage, directory: &Location) -> Self {
-        Self { storage: storage.clone(), roots: vec![(directory.clone(), false)] }
+    fn of_directory(storage: &Storage, directory: &Location) -> Self {
+        Self { storage: storage.clone(), roots: vec![(directory.clone(), true)] }
     }
 
     /// Refuses files that a log names but that are not the table's to read.
@@ -110,7 +111,7 @@ impl Confines {
 
     pub(crate) async fn check_locations(&self, locations: Vec<Location>) -> Result<()> {
         let refuse = |location: &Location, fault: &str| {
-            let message = format!("The table's log names {location}, which {fault}.");
+            let message = format!("The table includes {location}, which {fault}.");
             Err(Error::damaged("FILE_OUTSIDE_TABLE", message))
         };
         let mut exposed = Vec::new();
@@ -143,7 +144,7 @@ impl ReadableTable {
     pub fn confines(&self) -> Confines {
         match self.table {
             Some(_) => Confines::of(&self.log.storage, &self.held),
-            None => Confines::unchecked_links(&self.log.storage, &self.log.root),
+            None => Confines::of_directory(&self.log.storage, &self.log.root),
         }
     }
 
@@ -186,6 +187,7 @@ impl Catalog {
                     log,
                     held: vec![],
                     pin: None,
+                    epoch: 0,
                 });
             }
         };
@@ -203,7 +205,7 @@ impl Catalog {
     /// Authorizes reading a file or directory of bare files.
     pub async fn read_files(&self, caller: &Caller, path: &str) -> Result<(Location, Confines)> {
         match self.place(caller, path).await? {
-            Place::Files(location) => Ok((location.clone(), Confines::unchecked_links(&self.storage, &location))),
+            Place::Files(location) => Ok((location.clone(), Confines::of_directory(&self.storage, &location))),
             Place::Table(id) => {
                 authorize_table(&mut self.db.read("authorize path").await?, caller, id, &[Need::SELECT]).await?;
                 Err(Error::invalid(
@@ -253,7 +255,7 @@ impl Catalog {
     }
 
     async fn open_version(&self, ticket: &mut Ticket, at: At) -> Result<ReadableTable> {
-        let Ticket { table, log, .. } = ticket;
+        let Ticket { table, log, epoch, .. } = ticket;
         let head = log.snapshot(At::Latest).await?;
         self.observe(table, &head).await?;
         let snapshot = if at == At::Latest { head.clone() } else { log.snapshot(at).await? };
@@ -269,7 +271,7 @@ impl Catalog {
         }
         // Read after the snapshot, so that it covers whatever that borrows.
         let held = table.root.held(&mut self.db.read("held roots").await?).await?;
-        Ok(ReadableTable { table: Some(table.clone()), at, snapshot, log: log.clone(), held, pin: None })
+        Ok(ReadableTable { table: Some(table.clone()), at, snapshot, log: log.clone(), held, pin: None, epoch: *epoch })
     }
 }
 

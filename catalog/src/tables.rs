@@ -66,14 +66,16 @@ impl Table {
             .map(drop)
     }
 
-    /// Records the head of a log that storage rules. If it is another log than before, what was known of the old one
-    /// is void.
+    /// Records the head of a log that storage rules. If it is another log than before, or an earlier copy of
+    /// it, what was known of the old one is void. `self` was read before `head`, so a stale head is not taken for that.
     pub(crate) async fn record_head(&self, db: &mut Connection, head: &Snapshot) -> Result<()> {
         let (id, log_id) = (&self.root.id, &head.log_id);
-        if db.run("UPDATE roots SET floor = 0 WHERE id = $1 AND log_id <> $2", &[id, log_id]).await? > 0 {
+        if head.version < self.root.floor || self.root.log_id.as_ref().is_some_and(|known| known != log_id) {
+            db.run("UPDATE roots SET floor = 0 WHERE id = $1", &[id]).await?;
             db.run("DELETE FROM condemned WHERE root_id = $1", &[id]).await?;
         }
         db.run("UPDATE roots SET head = $2, log_id = $3 WHERE id = $1", &[id, &head.version, log_id]).await?;
+        db.run("UPDATE tables SET log_id = $2 WHERE id = $1", &[&self.object.id, log_id]).await?;
         self.record_definition(db, &head.described()).await
     }
 }
@@ -81,6 +83,18 @@ impl Table {
 impl Catalog {
     pub async fn get_table(&self, caller: &Caller, name: &Name) -> Result<Table> {
         self.find_table(caller, name, Need::See).await
+    }
+
+    /// Like [`Self::get_table`], after catching up with what others have committed to an external table. One whose log
+    /// cannot be read is still described, as it was last seen.
+    pub async fn refresh_table(&self, caller: &Caller, name: &Name) -> Result<Table> {
+        let mut table = self.get_table(caller, name).await?;
+        if !table.root.is_catalog_managed()
+            && let Ok(head) = self.log(table.object.id, &table.root).await?.snapshot(At::Latest).await
+        {
+            self.observe(&mut table, &head).await?;
+        }
+        Ok(table)
     }
 
     pub async fn list_tables(&self, caller: &Caller, schema: &Name, page: &Page) -> Result<Listing<Table>> {

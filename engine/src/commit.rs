@@ -3,15 +3,20 @@
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use lakewarden_catalog::{Catalog, Error, Outcome, Result, WritableTable};
+use lakewarden_catalog::{Catalog, Error, Outcome, ReadableTable, Result, WritableTable};
 use lakewarden_formats::{Change, CommitSummary, Intent};
 
-/// Commits `change`, which was worked out from the version that `table` was opened at.
-pub(crate) async fn commit(catalog: &Catalog, table: &WritableTable, change: Change) -> Result<()> {
+/// Commits `change`, which was worked out from `sources` and the version that `table` was opened at.
+pub(crate) async fn commit(
+    catalog: &Catalog,
+    table: &WritableTable,
+    change: Change,
+    sources: &[ReadableTable],
+) -> Result<()> {
     let (change, mut base) = (Arc::new(change), table.snapshot.clone());
     let is_serializable = base.definition.properties.is_serializable()?;
     for _ in Outcome::attempts() {
-        match catalog.commit(table, &base, &change).await? {
+        match catalog.commit(table, &base, &change, sources).await? {
             Outcome::Committed => return Ok(()),
             Outcome::Lost { head, .. } if head.log_id != base.log_id || head.version <= base.version => {
                 return Err(Error::conflict(

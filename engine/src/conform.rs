@@ -1,10 +1,12 @@
 //! Giving an array the shape of a table's column, whether it comes from a file or from a query.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, ListArray, MapArray, StructArray, new_null_array};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::{DataType, Field as ArrowField, Fields, TimeUnit, TimestampNanosecondType};
+use arrow::row::{RowConverter, SortField};
 use lakewarden_catalog::{Error, Result};
 use lakewarden_formats::{Field, Type};
 use parquet::arrow::PARQUET_FIELD_ID_META_KEY;
@@ -24,6 +26,9 @@ pub(crate) fn find_stored(field: &Field, stored: &Fields) -> Option<usize> {
     let id_of = |stored: &ArrowField| stored.metadata().get(PARQUET_FIELD_ID_META_KEY)?.parse::<i32>().ok();
     if field.found_by_id && stored.iter().any(|stored| id_of(stored).is_some()) {
         return stored.iter().position(|stored| id_of(stored) == field.id);
+    }
+    if !field.imported_names.is_empty() {
+        return stored.iter().position(|stored| field.imported_names.contains(stored.name()));
     }
     let name = field.stored_name();
     let exact = stored.iter().position(|stored| stored.name() == name);
@@ -65,6 +70,13 @@ pub(crate) fn conform(array: &ArrayRef, field: &Field, output: &DataType, origin
             };
             let pairs =
                 conform_struct(map.entries(), [(&**key, Some(0)), (&**value, Some(1))].into_iter(), outputs, origin)?;
+            if pairs.column(0).data_type() != map.keys().data_type()
+                && origin == Origin::Query
+                && repeats_a_key(pairs.column(0), map.value_offsets())?
+            {
+                let message = format!("Two keys of a map in {} are the same as {}.", field.name, key.data_type);
+                return Err(Error::invalid("DUPLICATED_MAP_KEY", message));
+            }
             Ok(Arc::new(
                 MapArray::try_new(entries.clone(), map.offsets().clone(), pairs, map.nulls().cloned(), false)
                     .classify()?,
@@ -128,6 +140,13 @@ fn is_convertible(from: &DataType, to: &DataType, origin: Origin) -> bool {
                 || (to.is_string() && !from.is_nested())
         }
     }
+}
+
+fn repeats_a_key(keys: &ArrayRef, offsets: &[i32]) -> Result<bool> {
+    let converter = RowConverter::new(vec![SortField::new(keys.data_type().clone())]).classify()?;
+    let keys = converter.convert_columns(std::slice::from_ref(keys)).classify()?;
+    let distinct = |map: &[i32]| (map[0]..map[1]).map(|at| keys.row(at as usize)).collect::<HashSet<_>>().len();
+    Ok(offsets.windows(2).any(|map| distinct(map) < (map[1] - map[0]) as usize))
 }
 
 fn has_nanoseconds(array: &ArrayRef) -> bool {

@@ -83,10 +83,6 @@ impl DataFile {
         [&self.location].into_iter().chain(self.deletes.as_ref().and_then(|deletes| deletes.file.as_ref()))
     }
 
-    pub fn locations_mut(&mut self) -> impl Iterator<Item = &mut Location> {
-        [&mut self.location].into_iter().chain(self.deletes.as_mut().and_then(|deletes| deletes.file.as_mut()))
-    }
-
     /// The same file with other deletes is another entry of the table.
     pub fn identity(&self) -> (&Location, Option<&Deletes>) {
         (&self.location, self.deletes.as_ref())
@@ -122,18 +118,22 @@ impl Partition {
         Ok(Self { spec_id: 0, values })
     }
 
+    pub(crate) fn text(&self, column: &Field) -> Option<&str> {
+        let in_any_case =
+            || self.values.iter().find(|(name, _)| name.to_lowercase() == column.stored_name().to_lowercase());
+        self.values.get(column.stored_name()).or_else(|| Some(in_any_case()?.1))?.as_deref()
+    }
+
     /// The value of `column`, as an array of one.
     pub fn value(&self, column: &Field) -> Result<ArrayRef> {
-        let text = self.values.get(column.stored_name()).and_then(Option::as_deref);
-        typed_values(column, &StringArray::from(vec![text]))
+        typed_values(column, &StringArray::from(vec![self.text(column)]))
     }
 
     /// Where new files of this partition go, relative to the table's root: empty, or ending in a slash.
     pub fn directory(&self, definition: &Definition) -> String {
         let escape = |text: &str| utf8_percent_encode(text, ESCAPED_IN_DIRECTORY).to_string();
         let level = |column: &Field| {
-            let value = self.values.get(column.stored_name()).and_then(Option::as_deref);
-            let value = escape(value.unwrap_or("__HIVE_DEFAULT_PARTITION__"));
+            let value = escape(self.text(column).unwrap_or("__HIVE_DEFAULT_PARTITION__"));
             let mut name = format!("{}={value}", escape(column.stored_name()));
             name.truncate(MAX_DIRECTORY_NAME);
             name + "/"
@@ -142,7 +142,7 @@ impl Partition {
     }
 }
 
-fn value_text(array: &ArrayRef, row: usize) -> Result<Option<String>, ArrowError> {
+pub(crate) fn value_text(array: &ArrayRef, row: usize) -> Result<Option<String>, ArrowError> {
     if array.is_null(row) {
         return Ok(None);
     }

@@ -15,6 +15,8 @@ use crate::file::typed_values;
 use crate::statistics::parse_bounds;
 use crate::{Bounds, DataFile, Definition, Deletes, Error, Field, Partition, Result};
 
+/// No real file has this many bytes or rows, and totals over millions of files cannot overflow.
+const MAX_FILE_COUNT: u64 = 1 << 41;
 const SEGMENT_FILES: usize = 16_384;
 
 #[derive(Clone, Debug, Default)]
@@ -82,6 +84,15 @@ impl FileList {
 
     /// Drops the entries that have the identity of a file in `removed` or `added`, then appends `added`.
     pub(crate) fn apply(&mut self, removed: &[DataFile], added: &[DataFile]) -> Result<()> {
+        if let Some(file) = added
+            .iter()
+            .find(|file| file.size.max(file.rows.unwrap_or_default()).max(file.deleted_rows()) > MAX_FILE_COUNT)
+        {
+            return Err(Error::damaged(
+                "INVALID_FILE_ENTRY",
+                format!("The size or row count that is recorded for {} cannot be true.", file.location),
+            ));
+        }
         if !self.groups.is_empty() {
             for file in removed.iter().chain(added) {
                 let location = file.location.to_literal();
@@ -196,7 +207,7 @@ impl Segment {
     }
 
     fn partition_bounds(&self, column: &Field) -> Result<Bounds> {
-        let texts = self.partitions.iter().map(|partition| partition.values.get(column.stored_name())?.as_deref());
+        let texts = self.partitions.iter().map(|partition| partition.text(column));
         // A group may still hold removed files from before the column changed type. Their values prune nothing.
         let Ok(distinct) = typed_values(column, &texts.collect::<StringArray>()) else {
             return parse_bounds(&LargeStringArray::new_null(self.sizes.len()), column, 0);

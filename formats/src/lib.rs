@@ -23,6 +23,6 @@ pub use file::{DataFile, Deletes, Partition};
 pub use file_list::{FileGroup, FileList};
 pub use log::{At, EncodedCommit, Expiry, Format, Head, Log, SnapshotCache};
 pub use properties::{Properties, parse_duration};
-pub use schema::{Field, Naming, TextLimit, Type};
+pub use schema::{CHAR_LENGTH_KEY, Field, Naming, TextLimit, Type};
 pub use snapshot::{Requirements, Snapshot};
 pub use statistics::{Bounds, statistics_of};

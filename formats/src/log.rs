@@ -174,8 +174,8 @@ impl Log {
         delta::expiry(self, head, floor, cutoff_ms).await
     }
 
-    /// Every file that a version from `floor` to `head` needs. Where the log has been trimmed within that range, files
-    /// removed after `cutoff_ms` count as needed.
+    /// Every file that a version from `floor` to `head` needs. In a log that is trimmed or that others write, files
+    /// removed after `cutoff_ms` count as needed too.
     pub async fn needed_files(&self, head: &Arc<Snapshot>, floor: i64, cutoff_ms: i64) -> Result<HashSet<Location>> {
         self.require_delta()?;
         delta::needed_files(self, head, floor, cutoff_ms).await

@@ -11,6 +11,8 @@ use serde_json::{Map, Value};
 
 use crate::{Error, Result};
 
+/// On the Arrow field of a CHAR column.
+pub const CHAR_LENGTH_KEY: &str = "lakewarden.charLength";
 const TEXT_LIMIT_KEY: &str = "__CHAR_VARCHAR_TYPE_STRING";
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -47,6 +49,8 @@ pub struct Field {
     pub found_by_id: bool,
     /// The name in files, statistics and partition values, where it differs from `name`.
     pub physical_name: Option<String>,
+    /// If there are any, the names that find this field in a file without ids.
+    pub imported_names: Vec<String>,
     /// What the format records beyond the above, kept so that writing the schema back loses nothing.
     pub metadata: Map<String, Value>,
 }
@@ -70,7 +74,17 @@ pub enum TextLimit {
 impl Field {
     pub fn new(name: impl Into<String>, data_type: Type, nullable: bool) -> Self {
         let (name, metadata) = (name.into(), Map::new());
-        Self { name, data_type, nullable, comment: None, id: None, found_by_id: false, physical_name: None, metadata }
+        Self {
+            name,
+            data_type,
+            nullable,
+            comment: None,
+            id: None,
+            found_by_id: false,
+            physical_name: None,
+            imported_names: vec![],
+            metadata,
+        }
     }
 
     pub fn stored_name(&self) -> &str {
@@ -84,7 +98,7 @@ impl Field {
     pub fn text_limit(&self) -> Option<TextLimit> {
         let (kind, length) = self.metadata.get(TEXT_LIMIT_KEY)?.as_str()?.strip_suffix(')')?.split_once('(')?;
         match kind {
-            "char" => length.parse().ok().map(TextLimit::Char),
+            "char" => length.parse::<u16>().ok().map(|length| TextLimit::Char(length.into())),
             "varchar" => length.parse().ok().map(TextLimit::Varchar),
             _ => None,
         }
@@ -122,6 +136,7 @@ impl Field {
         let mut field = self.clone();
         field.edit_named(&mut |field| {
             (field.id, field.found_by_id, field.physical_name) = (None, false, None);
+            field.imported_names.clear();
             field.metadata.retain(|key, _| key == TEXT_LIMIT_KEY);
         });
         field
@@ -130,6 +145,12 @@ impl Field {
     /// The Arrow field of a top-level column. Text is carried as views, which scans need not copy.
     pub fn to_column(&self, naming: Naming) -> ArrowField {
         let field = self.to_arrow(naming);
+        let field = match (naming, self.text_limit()) {
+            (Naming::Logical, Some(TextLimit::Char(length))) => {
+                field.with_metadata(HashMap::from([(CHAR_LENGTH_KEY.to_owned(), length.to_string())]))
+            }
+            _ => field,
+        };
         if self.data_type == Type::String { field.with_data_type(DataType::Utf8View) } else { field }
     }
 

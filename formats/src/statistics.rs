@@ -233,8 +233,13 @@ pub(crate) fn parse_bounds(statistics: &LargeStringArray, column: &Field, text_l
         let max = entry(sections.max_values).filter(|_| trusted);
         mins.push(entry(sections.min_values).filter(|_| trusted));
         maxes.push(match max {
-            Some(text) if column.data_type == Type::String && text.chars().count() >= text_length => {
-                above_prefix(&text, text_length)
+            // Spark counts in UTF-16, and may have cut through the last character.
+            Some(text) if column.data_type == Type::String && text.encode_utf16().count() >= text_length => {
+                let ends = text.chars().scan(0, |units, character| {
+                    *units += character.len_utf16();
+                    Some(*units)
+                });
+                above_prefix(&text, ends.take_while(|end| *end < text_length).count())
             }
             other => other,
         });
@@ -292,7 +297,9 @@ mod tests {
         let time = r#""2020-01-01T00:00:00.123Z""#;
         assert_eq!(bounds(Type::Timestamp, time, time, "").1, "2020-01-01T00:00:00.123999Z");
         let cut = format!("\"{}\"", "a".repeat(32));
-        assert_eq!(bounds(Type::String, &cut, &cut, ""), ("a".repeat(32), "a".repeat(31) + "b"));
+        assert_eq!(bounds(Type::String, &cut, &cut, ""), ("a".repeat(32), "a".repeat(30) + "b"));
+        let cut = format!("\"{}\u{fffd}\"", "😀".repeat(16));
+        assert!(bounds(Type::String, &cut, &cut, "").1 > "😀".repeat(17));
         assert_eq!(bounds(Type::String, "\"a\"", "\"c\"", ""), ("a".into(), "c".into()));
         let (min, max) = bounds(Type::Decimal(38, 0), "1e19", "1e19", "");
         assert!(

@@ -83,10 +83,16 @@ async fn nothing_commits_after_a_revoke_or_a_drop() {
             "SELECT 1",
             "INSUFFICIENT_PERMISSIONS",
         ),
+        ("CREATE TABLE u AS SELECT * FROM t", "REVOKE SELECT ON t FROM ana", "SELECT 1", "INSUFFICIENT_PERMISSIONS"),
+        ("CREATE TABLE u SHALLOW CLONE t", "REVOKE SELECT ON t FROM ana", "SELECT 1", "INSUFFICIENT_PERMISSIONS"),
         ("INSERT INTO t VALUES (2)", "DROP TABLE t", "UNDROP TABLE t", "TABLE_OR_VIEW_NOT_FOUND"),
         ("CREATE TABLE u AS SELECT 2 AS id", "CREATE TABLE u (id INT)", "DROP TABLE u", "TABLE_OR_VIEW_ALREADY_EXISTS"),
     ] {
-        lake.sql("CREATE TABLE IF NOT EXISTS t AS SELECT 1 AS id; GRANT ALL PRIVILEGES ON CATALOG main TO ana").await;
+        lake.sql(
+            "CREATE TABLE IF NOT EXISTS t AS SELECT 1 AS id; GRANT SELECT ON t TO ana;
+             GRANT USE CATALOG, USE SCHEMA, CREATE TABLE, MODIFY ON CATALOG main TO ana",
+        )
+        .await;
         let (pause, writing) = (lake.hooks.pause(Call::Begin, "commit"), ana.spawn(statement));
         let paused = pause.reached().await;
         lake.sql(change).await;
@@ -148,16 +154,40 @@ async fn a_failed_deep_clone_shows_nothing_and_its_rerun_reuses_finished_copies(
 
 #[tokio::test(flavor = "multi_thread")]
 async fn another_process_finishes_a_deep_clone_whose_own_died() {
+    for (place, point) in [("", "part-"), ("LOCATION '$DIR/copy'", "copy/_delta_log")] {
+        let lake = Lake::start().await;
+        lake.sql("CREATE TABLE src AS SELECT 1 AS id").await;
+        let (pause, cloning) =
+            (lake.hooks.pause(Call::Write, point), lake.spawn(&format!("CREATE TABLE copy CLONE src {place}")));
+        let paused = pause.reached().await;
+        let successor = lake.successor().await;
+        successor.sql("INSERT INTO src VALUES (2)").await;
+        successor.wait("0 seconds").await;
+        successor.sql("INSERT INTO copy VALUES (3)").await;
+        // The first process was only asleep.
+        drop(paused);
+        assert!(cloning.await.unwrap().is_err());
+        assert_eq!(successor.ids("copy").await, "1,3");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_failed_deep_clone_is_resumed_only_where_it_still_belongs() {
     let lake = Lake::start().await;
-    lake.sql("CREATE TABLE src AS SELECT 1 AS id").await;
-    let (pause, cloning) = (lake.hooks.pause(Call::Write, "part-"), lake.spawn("CREATE TABLE copy CLONE src"));
-    let paused = pause.reached().await;
-    let successor = lake.successor().await;
-    successor.sql("INSERT INTO src VALUES (2)").await;
-    successor.wait("0 seconds").await;
-    successor.sql("INSERT INTO copy VALUES (3)").await;
-    // The first process was only asleep.
-    drop(paused);
-    assert!(cloning.await.unwrap().is_err());
-    assert_eq!(successor.ids("copy").await, "1,3");
+    lake.sql("CREATE SCHEMA s; CREATE TABLE src AS SELECT 1 AS id").await;
+    for statement in ["CREATE TABLE s.t CLONE src", "CREATE TABLE out CLONE src LOCATION '$DIR/out'"] {
+        lake.hooks.fail(Call::Begin, "commit");
+        assert_eq!(lake.refusal(statement).await, "METASTORE_UNAVAILABLE");
+    }
+    lake.sql("ALTER SCHEMA s RENAME TO old; CREATE SCHEMA s; CREATE TABLE s.t CLONE src").await;
+    assert_eq!([lake.ids("s.t").await, lake.value("SHOW TABLES IN old").await], ["1", ""]);
+
+    write(&lake.path("out/precious.csv"), "x");
+    assert_eq!(
+        lake.refusal("CREATE TABLE out CLONE src LOCATION '$DIR/out'").await,
+        "DELTA_CREATE_TABLE_WITH_NON_EMPTY_LOCATION"
+    );
+    std::fs::remove_file(lake.path("out/precious.csv")).unwrap();
+    lake.sql("CREATE TABLE other (id INT) LOCATION '$DIR/out'").await;
+    assert_eq!(data_files(&lake.path("out")).len(), 0);
 }

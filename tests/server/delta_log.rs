@@ -153,6 +153,8 @@ async fn damage_fails_the_statement_with_its_cause_and_commits_nothing() {
         write(&commit_file(&root, 2), text);
         assert_eq!(lake.refusal("INSERT INTO t VALUES (3)").await, "DELTA_INVALID_LOG", "{text}");
     }
+    write_commit(&root, 2, &[json!({"add": {"path": "x", "size": u64::MAX}})]);
+    assert_eq!(lake.refusal("DESCRIBE DETAIL t").await, "INVALID_FILE_ENTRY");
     let mut miscounted = actions(&root, 1).pop().unwrap();
     miscounted["add"]["stats"] = json!("{\"numRecords\":2}");
     write_commit(&root, 2, &[miscounted]);
@@ -176,4 +178,16 @@ async fn a_table_that_is_rewritten_in_place_is_read_afresh() {
     std::fs::remove_dir_all(lake.path("t")).unwrap();
     std::fs::rename(lake.path("other"), lake.path("t")).unwrap();
     assert_eq!([lake.ids("t").await, lake.ids("t@v0").await], ["5,6,6,6", "5"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn another_writers_change_of_schema_shows_at_once_and_its_partition_values_match_in_any_case() {
+    let lake = Lake::start().await;
+    lake.sql("CREATE TABLE t PARTITIONED BY (part) LOCATION '$DIR/t' AS SELECT 1 AS id, 'a' AS part").await;
+    let mut metadata = actions(&lake.path("t"), 0).remove(2);
+    metadata["metaData"]["schemaString"] =
+        json!(metadata["metaData"]["schemaString"].as_str().unwrap().replace("part", "Part"));
+    write_commit(&lake.path("t"), 1, &[metadata]);
+    assert_eq!(lake.get("/api/2.1/unity-catalog/tables/main.default.t").await.1["columns"][1]["name"], "Part");
+    assert_eq!(lake.value("SELECT * FROM t WHERE part = 'a'").await, "1 a");
 }

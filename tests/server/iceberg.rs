@@ -40,7 +40,7 @@ async fn a_race_that_the_server_loses_is_checked_and_applied_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_client_can_neither_leave_the_root_nor_turn_on_its_own_clean_up() {
+async fn a_commit_cannot_leave_the_root_stall_the_table_or_turn_on_clean_up() {
     let (lake, created) = lake_with_table().await;
     let elsewhere = lake.path("elsewhere").display().to_string();
     let snapshot = json!({
@@ -50,7 +50,15 @@ async fn a_client_can_neither_leave_the_root_nor_turn_on_its_own_clean_up() {
         "manifest-list": format!("{}/../other/list.avro", created["metadata"]["location"].as_str().unwrap()),
         "summary": {"operation": "append"},
     });
+    let timed = |time_ms: i64| {
+        let mut snapshot = snapshot.clone();
+        snapshot["manifest-list"] = json!(format!("{}/list.avro", created["metadata"]["location"].as_str().unwrap()));
+        snapshot["timestamp-ms"] = json!(time_ms);
+        json!({"action": "add-snapshot", "snapshot": snapshot})
+    };
     for update in [
+        timed(i64::MIN),
+        timed(lake.catalog.clock().now_ms() + 600_000),
         json!({"action": "set-location", "location": elsewhere}),
         json!({"action": "remove-properties", "removals": ["gc.enabled"]}),
         json!({"action": "add-snapshot", "snapshot": snapshot}),

@@ -109,6 +109,9 @@ async fn a_log_cannot_lead_a_read_or_a_clone_to_another_tables_files() {
             assert_eq!(lake.refusal(statement).await, "FILE_OUTSIDE_TABLE", "{statement} with {path}");
         }
     }
+    lake.sql("DROP TABLE e").await;
+    assert_eq!(lake.refusal("SELECT id FROM delta.`$DIR/e`").await, "FILE_OUTSIDE_TABLE");
+    assert_eq!(lake.refusal("CREATE TABLE e LOCATION '$DIR/e'").await, "FILE_OUTSIDE_TABLE");
     assert_eq!(lake.hooks.take(Call::Read, &name.to_string()), [""; 0]);
 }
 
@@ -136,4 +139,21 @@ async fn parquet_files_give_all_their_columns_and_their_directories_values() {
     assert_eq!(lake.refusal("SELECT * FROM parquet.`$DIR/nothing`").await, "PATH_NOT_FOUND");
     write(&lake.path("raw/notes.txt"), "these are not rows");
     assert!(lake.try_sql("SELECT * FROM parquet.`$DIR/raw`").await.unwrap_err().message.contains("notes.txt"));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn undrop_never_hands_over_a_later_tables_rows() {
+    let lake = Lake::start().await;
+    let ana = lake.user("ana").await;
+    lake.sql(
+        "GRANT USE CATALOG, USE SCHEMA ON CATALOG main TO ana; CREATE TABLE hers (id INT) LOCATION '$DIR/t';
+         ALTER TABLE hers OWNER TO ana; DROP TABLE hers;
+         CREATE TABLE later LOCATION '$DIR/t'; INSERT INTO later VALUES (1); DROP TABLE later",
+    )
+    .await;
+    assert_eq!(ana.refusal("UNDROP TABLE hers").await, "INSUFFICIENT_PERMISSIONS");
+    std::fs::remove_dir_all(lake.path("t")).unwrap();
+    lake.sql("CREATE TABLE last LOCATION '$DIR/t' AS SELECT 2 AS id; DROP TABLE last").await;
+    assert_eq!(lake.refusal("UNDROP TABLE hers").await, OVERLAP);
+    assert_eq!(lake.value("UNDROP TABLE last; SELECT id FROM last").await, "2");
 }

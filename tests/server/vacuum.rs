@@ -162,3 +162,25 @@ async fn any_doubt_about_a_log_stops_all_deletion() {
     lake.vacuum_now("src").await;
     assert_eq!(data_files(&lake.path("src")).len(), 1);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn vacuuming_a_clone_ends_no_version_of_its_source() {
+    let lake = Lake::start().await;
+    lake.sql("CREATE TABLE src AS SELECT 1 AS id; REPLACE TABLE src AS SELECT 2 AS id; CREATE TABLE c SHALLOW CLONE src; REPLACE TABLE c (id INT)").await;
+    lake.wait("30 days").await;
+    lake.sql("VACUUM c").await;
+    assert_eq!([lake.ids("src@v0").await, lake.ids("src").await], ["1", "2"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_restored_from_a_backup_gets_its_full_retention_again() {
+    let lake = Lake::start().await;
+    lake.sql("CREATE TABLE t LOCATION '$DIR/t' AS SELECT 1 AS id").await;
+    let backup: Vec<_> = files(&lake.path("t")).into_iter().map(|file| (std::fs::read(&file).unwrap(), file)).collect();
+    lake.sql("INSERT INTO t VALUES (2); OPTIMIZE t").await;
+    lake.vacuum_now("t").await;
+    std::fs::remove_dir_all(lake.path("t")).unwrap();
+    backup.iter().for_each(|(bytes, file)| write(file, bytes));
+    lake.sql("REPLACE TABLE t (id INT); VACUUM t; CREATE TABLE c SHALLOW CLONE t@v0 LOCATION '$DIR/c'").await;
+    assert_eq!(lake.ids("c").await, "1");
+}

@@ -103,7 +103,6 @@ async fn create_table(
         name: Name::new(ObjectKind::Table, [new.catalog_name, new.schema_name, new.name])?,
         format: new.data_source_format.as_deref().map_or(Ok(Format::Delta), Format::parse)?,
         location: new.storage_location,
-        comment: None,
     };
     let (properties, comment) = (Properties(new.properties.unwrap_or_default()), new.comment);
     let definition = Definition { properties, comment, ..ColumnInfo::definition(new.columns.unwrap_or_default())? };
@@ -130,7 +129,7 @@ async fn get_table(
     Auth(caller): Auth,
     Path(full_name): Path<String>,
 ) -> ApiResult<TableInfo> {
-    Ok(Json(catalog.get_table(&caller, &Name::parse(ObjectKind::Table, &full_name)?).await?.into()))
+    Ok(Json(catalog.refresh_table(&caller, &Name::parse(ObjectKind::Table, &full_name)?).await?.into()))
 }
 
 /// Drops a table. It can be undropped during its recovery period.

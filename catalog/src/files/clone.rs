@@ -9,7 +9,7 @@ use lakewarden_formats::{At, Change, DataFile, Definition, Inheritance, Intent, 
 
 use crate::commit::Terms;
 use crate::open::unregistered;
-use crate::{Caller, Catalog, Error, Existing, NewTable, ReadableTable, Result, TableRef, Target, WriteAccess};
+use crate::{Caller, Catalog, Error, Existing, Job, NewTable, ReadableTable, Result, TableRef, Target, WriteAccess};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Depth {
@@ -54,18 +54,16 @@ impl Catalog {
         let source = self.read_table(caller, &request.source, request.at).await?;
         source.snapshot.definition_for_clone(&request.properties)?;
         let name = self.target_name(caller, request).await?;
-        let new = NewTable { name, format: source.format(), location: request.location.clone(), comment: None };
+        let new = NewTable { name, format: source.format(), location: request.location.clone() };
         if request.depth == Depth::Deep {
             return self.deep_clone(caller, request, source, &new).await;
         }
         let target = self.target(caller, &new, request.existing, WriteAccess::Rows).await?;
         let Some(cloning) = Cloning::new(source, target, Depth::Shallow, &request.properties)? else { return Ok(None) };
-        if let Target::New(staged) = &cloning.target {
-            staged.require_empty().await?;
-        }
+        cloning.target.require_empty().await?;
         let files = cloning.source_files().await?;
-        let terms = Terms { lender: Some(&cloning.source), job: None };
-        self.commit_clone(&cloning, &files, CloneReport::default(), terms).await.map(Some)
+
+        self.commit_clone(&cloning, &files, CloneReport::default(), None).await.map(Some)
     }
 
     async fn target_name(&self, caller: &Caller, request: &CloneRequest) -> Result<crate::Name> {
@@ -89,13 +87,15 @@ impl Catalog {
         cloning: &Cloning,
         files: &[DataFile],
         report: CloneReport,
-        terms: Terms<'_>,
+        job: Option<&Job>,
     ) -> Result<CloneReport> {
+        let lender = (cloning.depth == Depth::Shallow).then_some(&cloning.source);
+        let terms = Terms { sources: std::slice::from_ref(&cloning.source), lender, job };
         match &cloning.target {
             Target::Kept => Ok(report),
             Target::New(staged) => {
                 let (change, report) = cloning.change(files, None, report)?;
-                self.create_on_terms(staged, change, terms).await.map(|_| report)
+                self.create_on_terms(staged, change, terms).await.map(|()| report)
             }
             Target::Replacing(table) => {
                 self.commit_on_head(&table.ticket, terms, |head| cloning.change(files, Some(head), report.clone()))
@@ -111,6 +111,10 @@ fn check_absolute(path: &str) -> Result<()> {
 }
 
 impl Target {
+    pub(super) async fn require_empty(&self) -> Result<()> {
+        if let Self::New(staged) = self { staged.require_empty().await } else { Ok(()) }
+    }
+
     pub(super) fn ticket(&self) -> Option<&crate::commit::Ticket> {
         match self {
             Self::New(staged) => Some(&staged.ticket),

@@ -14,14 +14,14 @@ use sha2::{Digest, Sha256};
 use uuid::Uuid;
 
 use super::clone::Cloning;
-use crate::commit::{Terms, Ticket};
+use crate::commit::Ticket;
 use crate::db::{Lock, json};
 use crate::ids::JobId;
 use crate::jobs::NewJob;
 use crate::name::fold;
 use crate::{
     Caller, Catalog, CloneReport, CloneRequest, Depth, Error, Existing, FileNames, Job, JobHandler, NewTable, ObjectId,
-    ReadableTable, Result, TableRef, Target, WriteAccess,
+    ReadableTable, Result, StagedTable, TableRef, Target, WriteAccess,
 };
 
 const KIND: &str = "deep clone";
@@ -68,6 +68,7 @@ impl JobHandler for DeepClone {
                 Target::Replacing(Box::new(table))
             }
         };
+        target.require_empty().await?;
         match Cloning::new(source, target, Depth::Deep, &properties)? {
             Some(cloning) => catalog.copy_and_commit(&cloning, job).await.map(drop),
             None => Ok(()),
@@ -97,16 +98,14 @@ impl Catalog {
             Some((id, _)) => self.resume_staged(caller, ObjectId(id.0)).await.ok().flatten(),
             None => None,
         };
-        let target = match resumed {
+        // Its schema may have been renamed, and the name given to another.
+        let is_named =
+            |staged: &StagedTable| fold(&staged.ticket.table.object.name.to_string()) == fold(&new.name.to_string());
+        let target = match resumed.filter(is_named) {
             Some(staged) => Target::New(Box::new(staged)),
-            None => {
-                let target = self.target(caller, new, request.existing, WriteAccess::Rows).await?;
-                if let Target::New(staged) = &target {
-                    staged.require_empty().await?;
-                }
-                target
-            }
+            None => self.target(caller, new, request.existing, WriteAccess::Rows).await?,
         };
+        target.require_empty().await?;
         let Some(cloning) = Cloning::new(source, target, Depth::Deep, &request.properties)? else { return Ok(None) };
         let Some(Ticket { table, .. }) = cloning.target.ticket() else { return Ok(None) };
         let (id, target_version) = match &cloning.target {
@@ -130,10 +129,8 @@ impl Catalog {
         tx.commit().await?;
 
         let report = self.copy_and_commit(&cloning, &job).await;
-        if let Err(error) = &report
-            && let Err(unrecorded) = self.finish(job, Some(error), false).await
-        {
-            tracing::warn!("The failure of the {KIND} job {id} was not recorded: {unrecorded}");
+        if let Err(unrecorded) = self.finish(job, report.as_ref().err(), false).await {
+            tracing::warn!("The end of the {KIND} job {id} was not recorded: {unrecorded}");
         }
         report.map(Some)
     }
@@ -174,7 +171,7 @@ impl Catalog {
         }
         let copying = futures::stream::iter(copies).map(|(from, to, size)| self.copy(from, to, size));
         copying.buffer_unordered(CONCURRENT_COPIES).try_collect::<()>().await?;
-        self.commit_clone(cloning, &files, report, Terms { lender: None, job: Some(job) }).await
+        self.commit_clone(cloning, &files, report, Some(job)).await
     }
 
     async fn copy(&self, from: Location, to: Location, expected: Option<u64>) -> Result<()> {

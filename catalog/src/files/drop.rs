@@ -2,6 +2,7 @@
 
 use crate::authorize::{Need, authorize, require};
 use crate::clock::millis;
+use crate::create::activate;
 use crate::db::{Connection, Lock};
 use crate::locations::{is_free, overlap, user};
 use crate::name::fold;
@@ -87,12 +88,20 @@ impl Catalog {
         if let Some(schema) = chain.parent().filter(|schema| schema.state != State::Active) {
             return Err(schema.name.not_found());
         }
-        let object = Object { state: State::Active, dropped_ms: None, purge_ms: None, ..chain.last().clone() };
-        let table = Table::load(&mut tx, &object).await?;
+        let table = Table::load(&mut tx, &Object { dropped_ms: None, ..chain.last().clone() }).await?;
         if !is_free(&mut tx, table.root.id).await? {
             return Err(overlap(table.location(), &format!("a location that {}", user(&mut tx, &table.root).await?)));
         }
-        object.save(&mut tx, chain.parent()).await.map_err(|error| match error.kind {
+        let id = &table.object.id;
+        let history = "SELECT 1 FROM tables t JOIN roots r ON r.id = t.root_id WHERE t.id = $1 AND";
+        if tx.exists(&format!("{history} r.log_id <> t.log_id"), &[id]).await? {
+            return Err(overlap(table.location(), "another table that has been written there since the drop"));
+        }
+        if tx.exists(&format!("{history} r.table_id <> t.id"), &[id]).await? {
+            let cause = "Another table has been registered at its location since, so it may hold that one's rows.";
+            require(&mut tx, caller, chain.objects(), &[Need::Admin]).await.map_err(|error| error.context(cause))?;
+        }
+        activate(&mut tx, table.object.clone(), chain.parent()).await.map_err(|error| match error.kind {
             ErrorKind::AlreadyExists => Error { message: format!("{} Rename it first.", error.message), ..error },
             _ => error,
         })?;

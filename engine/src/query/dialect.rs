@@ -16,8 +16,9 @@ use datafusion::sql::sqlparser::ast;
 use lakewarden_catalog::Result;
 use lakewarden_formats::Naming;
 
-use super::arithmetic::WholeNumbers;
+use super::char_padding::CharPadding;
 use super::floats::FloatsFirst;
+use super::operators::SparkOperators;
 use crate::error::Classify;
 use crate::sql::column_type;
 use crate::{Context, EngineOptions};
@@ -42,7 +43,7 @@ pub(crate) fn session_state(options: &EngineOptions, threads: usize) -> Result<S
         .build_arc()
         .classify()?;
     let ours: [Arc<dyn ExprPlanner>; 2] =
-        [Arc::new(WholeNumbers), Arc::new(datafusion_spark::planner::SparkFunctionPlanner)];
+        [Arc::new(SparkOperators), Arc::new(datafusion_spark::planner::SparkFunctionPlanner)];
     let mut state = SessionStateBuilder::new()
         .with_config(config)
         .with_runtime_env(runtime)
@@ -50,7 +51,11 @@ pub(crate) fn session_state(options: &EngineOptions, threads: usize) -> Result<S
         .with_file_formats(Vec::new())
         .with_table_factories(Default::default())
         .with_expr_planners(ours.into_iter().chain(SessionStateDefaults::default_expr_planners()).collect())
-        .with_analyzer_rules(vec![Arc::new(ResolveGroupingFunction::new()), Arc::new(FloatsFirst)])
+        .with_analyzer_rules(vec![
+            Arc::new(ResolveGroupingFunction::new()),
+            Arc::new(CharPadding),
+            Arc::new(FloatsFirst),
+        ])
         .with_type_planner(Arc::new(SparkTypes))
         .build();
     for function in datafusion_spark::all_default_scalar_functions() {

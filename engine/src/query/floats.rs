@@ -45,14 +45,21 @@ fn widen_plan(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
     if let LogicalPlan::Union(union) = plan {
         return widen_union(union).map(Transformed::yes);
     }
+    rewrite_expressions(plan, widen_operands)
+}
+
+/// Rewrites the expressions of one node from the leaves up, keeping the names of its columns.
+pub(super) fn rewrite_expressions(
+    plan: LogicalPlan,
+    rewrite: fn(Expr, &DFSchema) -> Result<Transformed<Expr>>,
+) -> Result<Transformed<LogicalPlan>> {
     let (schema, names) = (merge_schema(&plan.inputs()), NamePreserver::new(&plan));
-    let widen = |expr: Expr| {
+    let whole = |expr: Expr| {
         let name = names.save(&expr);
-        Ok(expr.transform_up(|expr| widen_operands(expr, &schema))?.update_data(|expr| name.restore(expr)))
+        Ok(expr.transform_up(|expr| rewrite(expr, &schema))?.update_data(|expr| name.restore(expr)))
     };
-    let widen_each =
-        |expr: Expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(widen) } else { widen(expr) };
-    plan.map_expressions(widen_each)?.map_data(LogicalPlan::recompute_schema)
+    let each = |expr: Expr| if matches!(expr, Expr::GroupingSet(_)) { expr.map_children(whole) } else { whole(expr) };
+    plan.map_expressions(each)?.map_data(LogicalPlan::recompute_schema)
 }
 
 fn widen_operands(mut expr: Expr, schema: &DFSchema) -> Result<Transformed<Expr>> {

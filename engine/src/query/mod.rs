@@ -3,10 +3,11 @@
 //! DataFusion is given no catalog, file format or statement of its own. Every table in a query is opened through the
 //! gate first, and planning can reach only those.
 
-mod arithmetic;
+mod char_padding;
 mod dialect;
 mod floats;
-mod literals;
+mod forms;
+mod operators;
 mod parquet_files;
 mod relations;
 mod select_names;
@@ -94,7 +95,7 @@ impl Context<'_> {
             let (names, mut spelling) = (select_names::SelectNames::of(&ast), spelling::Spelling::of(&sources));
             values::assign(&mut ast, &targets, &mut state)?;
             let _ = VisitMut::visit(&mut ast, &mut spelling);
-            let _ = VisitMut::visit(&mut ast, &mut literals::Doubles);
+            let _ = VisitMut::visit(&mut ast, &mut forms::SparkForms);
             state.register_relation_planner(relations::planner(sources, &spelling, &storage)).classify()?;
             let plan = state.statement_to_plan(DataFusionStatement::Statement(ast)).await.classify()?;
             let read_only = SQLOptions::new().with_allow_ddl(false).with_allow_dml(false).with_allow_statements(false);

@@ -61,6 +61,19 @@ pub(super) struct Finder {
 impl VisitorMut for Finder {
     type Break = Error;
 
+    // The planner would pass over these clauses in silence.
+    fn pre_visit_query(&mut self, query: &mut ast::Query) -> ControlFlow<Error> {
+        let clauses = [
+            (!query.locks.is_empty() || query.for_clause.is_some(), "A FOR clause"),
+            (query.settings.is_some() || query.format_clause.is_some(), "A SETTINGS or FORMAT clause"),
+        ];
+        refuse(&clauses)
+    }
+
+    fn pre_visit_select(&mut self, select: &mut ast::Select) -> ControlFlow<Error> {
+        refuse(&[(!select.connect_by.is_empty(), "CONNECT BY"), (select.prewhere.is_some(), "PREWHERE")])
+    }
+
     fn pre_visit_table_factor(&mut self, factor: &mut TableFactor) -> ControlFlow<Error> {
         let reference = match reference(factor) {
             Ok(reference) => reference,
@@ -78,12 +91,20 @@ impl VisitorMut for Finder {
     }
 }
 
+fn refuse(clauses: &[(bool, &str)]) -> ControlFlow<Error> {
+    let present = clauses.iter().find(|(is_present, _)| *is_present);
+    present.map_or(ControlFlow::Continue(()), |(_, clause)| ControlFlow::Break(Error::unsupported(clause)))
+}
+
 fn reference(factor: &TableFactor) -> Result<Option<Reference>> {
-    let TableFactor::Table { name, args, version, sample, with_hints, partitions, with_ordinality, .. } = factor else {
+    if let TableFactor::Table { sample: Some(_), .. } | TableFactor::Derived { sample: Some(_), .. } = factor {
+        return Err(Error::unsupported("TABLESAMPLE"));
+    }
+    let TableFactor::Table { name, args, version, with_hints, partitions, with_ordinality, .. } = factor else {
         return Ok(None);
     };
     let unsupported = || Error::unsupported(format!("The table reference {factor}"));
-    if sample.is_some() || *with_ordinality || !with_hints.is_empty() || !partitions.is_empty() {
+    if *with_ordinality || !with_hints.is_empty() || !partitions.is_empty() {
         return Err(unsupported());
     }
     let as_of = match version {

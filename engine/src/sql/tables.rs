@@ -33,7 +33,7 @@ impl Cursor<'_> {
         let statement = match (depth, target) {
             (Some(depth), target) => self.clone_table(target, existing, depth)?,
             (None, TableRef::Name(name)) => {
-                self.define_table(NewTable { name, format: Format::Delta, location: None, comment: None }, existing)?
+                self.define_table(NewTable { name, format: Format::Delta, location: None }, existing)?
             }
             (None, _) => {
                 return Err(Error::unsupported("Creating a table by its path instead of a name and a LOCATION"));

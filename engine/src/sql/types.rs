@@ -11,8 +11,6 @@ use super::tokens::tokenize;
 use crate::Session;
 use crate::error::Classify;
 
-const MAX_TEXT_LIMIT: u64 = 1 << 20;
-
 /// A nullable column of the type that `data_type` spells.
 pub fn parse_column(name: &str, data_type: &str) -> Result<Field> {
     Cursor::parse(tokenize(data_type)?, &Session::default(), |cursor| cursor.typed(name))
@@ -52,7 +50,7 @@ impl Cursor<'_> {
     pub fn typed(&mut self, name: &str) -> Result<Field> {
         use CharacterLength::IntegerLength;
         let limit = match self.parser.parse_data_type().classify()? {
-            Sql::Char(Some(IntegerLength { length, .. })) if length <= MAX_TEXT_LIMIT => {
+            Sql::Char(Some(IntegerLength { length, .. })) if length <= u16::MAX.into() => {
                 TextLimit::Char(length as usize)
             }
             Sql::Varchar(Some(IntegerLength { length, .. })) => TextLimit::Varchar(length as usize),

@@ -24,14 +24,14 @@ impl Engine {
 
 impl Context<'_> {
     pub(super) async fn create_table(&self, create: CreateTable) -> Result<Output> {
-        let CreateTable { mut table, existing, mut definition, like, query } = create;
+        let CreateTable { table, existing, mut definition, like, query } = create;
         if table.format != Format::Delta {
             return Err(Error::unsupported(format!(
                 "Creating a table USING {} other than through Iceberg REST",
                 table.format
             )));
         }
-        table.comment = definition.comment.clone();
+
         let target = self.catalog.target(self.caller, &table, existing, WriteAccess::Replacement).await?;
         let (log, names, base) = match &target {
             Target::Kept => return Ok(Output::none()),
@@ -59,22 +59,23 @@ impl Context<'_> {
         let is_managed = base
             .map_or(table.location.is_none(), |_| matches!(&target, Target::Replacing(table) if table.is_managed()));
         let mut change = Change::new(Intent::Replace, operation(&definition, existing, is_managed, planned.is_some()));
-        let mut output = Output::none();
+        let (mut output, mut read) = (Output::none(), Vec::new());
         if let Some(planned) = planned {
             let sources = (0..definition.columns.len()).map(Some).collect();
             let destination = self.destination(Arc::new(definition.clone()), names, is_managed.then_some(0))?;
             change.read_table = planned.reads(&log.root);
-            change.added = self.write_rows(destination, planned, sources).await?;
+            change.added = self.write_rows(destination, planned.rows, sources).await?;
+            read = planned.tables;
             change.operation = with_write_metrics(change.operation, &change.added);
             output = rows_written(&change.added)?;
         }
         change.definition = Some(definition);
         match &target {
             Target::Kept => {}
-            Target::New(staged) => drop(self.catalog.create_table(staged, change).await?),
+            Target::New(staged) => self.catalog.create_table(staged, change, &read).await?,
             Target::Replacing(table) => {
                 change.removed = table.snapshot.files.to_vec()?;
-                commit(self.catalog, table, change).await?;
+                commit(self.catalog, table, change, &read).await?;
             }
         }
         Ok(output)
@@ -129,7 +130,7 @@ impl Context<'_> {
                 found,
             );
         }
-        self.catalog.register_table(staged, &head).await.map(|_| true)
+        self.catalog.register_table(staged, &head, given.comment.clone()).await.map(|()| true)
     }
 }
 

@@ -5,7 +5,7 @@ use lakewarden_formats::{Change, DataFile, Definition, Field, Intent, Operation}
 use serde_json::json;
 
 use crate::commit::commit;
-use crate::query::Planned;
+use crate::query::Rows;
 use crate::sql::{Columns, Query};
 use crate::write::Destination;
 use crate::{Context, Output};
@@ -28,7 +28,7 @@ impl Context<'_> {
         let read_table = planned.reads(&base.root);
         let size = table.is_managed().then(|| base.files.total_size());
         let added = self
-            .write_rows(self.destination(base.definition.clone(), table.file_names(), size)?, planned, sources)
+            .write_rows(self.destination(base.definition.clone(), table.file_names(), size)?, planned.rows, sources)
             .await?;
         let output = rows_written(&added)?;
         if !added.is_empty() {
@@ -36,8 +36,13 @@ impl Context<'_> {
                 .parameter("mode", "Append")
                 .parameter("partitionBy", json!(base.definition.partition_columns));
             let operation = with_write_metrics(operation, &added);
-            commit(self.catalog, &table, Change { added, read_table, ..Change::new(Intent::Append, operation) })
-                .await?;
+            commit(
+                self.catalog,
+                &table,
+                Change { added, read_table, ..Change::new(Intent::Append, operation) },
+                &planned.tables,
+            )
+            .await?;
         }
         Ok(output)
     }
@@ -45,10 +50,9 @@ impl Context<'_> {
     pub(super) async fn write_rows(
         &self,
         to: Destination,
-        from: Planned,
+        rows: Rows,
         sources: Vec<Option<usize>>,
     ) -> Result<Vec<DataFile>> {
-        let Planned { rows, tables: _pinned, .. } = from;
         self.engine.pool.run(async move { to.write(rows.stream().await?, sources).await }).await
     }
 }

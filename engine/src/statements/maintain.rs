@@ -32,7 +32,7 @@ impl Context<'_> {
             false => Operation::new("SET TBLPROPERTIES").parameter("properties", json!(set)),
         };
         let definition = Some(table.log().alter(&table.snapshot, &set, &unset)?);
-        commit(self.catalog, &table, Change { definition, ..Change::new(Intent::Maintain, operation) }).await?;
+        commit(self.catalog, &table, Change { definition, ..Change::new(Intent::Maintain, operation) }, &[]).await?;
         Ok(Output::none())
     }
 

@@ -80,7 +80,7 @@ impl Context<'_> {
                 .metric("numRemovedBytes", total_size(&inputs));
             let change =
                 Change { added: outputs.clone(), removed: inputs.clone(), ..Change::new(Intent::Rewrite, operation) };
-            commit(self.catalog, &table, change).await?;
+            commit(self.catalog, &table, change, &[]).await?;
             added.extend(outputs);
             removed.extend(inputs);
             batches += 1;

@@ -21,7 +21,9 @@ fn timestamps_since(definition: &Definition) -> i64 {
 }
 
 pub(super) fn commit_time(definition: &Definition, version: i64, info: Option<&Value>, file_ms: i64) -> i64 {
-    let inside = info.and_then(|info| info["inCommitTimestamp"].as_i64());
+    let inside = info
+        .and_then(|info| info["inCommitTimestamp"].as_i64())
+        .filter(|ms| chrono::DateTime::from_timestamp_millis(*ms).is_some());
     inside.filter(|_| version >= timestamps_since(definition)).unwrap_or(file_ms)
 }
 

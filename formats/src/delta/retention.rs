@@ -9,7 +9,7 @@ use lakewarden_storage::Location;
 use super::action::Action;
 use super::entry;
 use super::listing::{Listing, gap};
-use crate::{Expiry, Log, Result, Snapshot, blocking};
+use crate::{Expiry, Head, Log, Result, Snapshot, blocking};
 
 /// The files that stop being needed once the versions before a commit are given up, each with the time it ages from.
 fn released(root: &Location, actions: Vec<Action>, file_ms: i64) -> Result<Vec<(Location, i64)>> {
@@ -67,8 +67,9 @@ pub(crate) async fn needed_files(
     cutoff_ms: i64,
 ) -> Result<HashSet<Location>> {
     let (listing, first) = commits_above(log, head, floor).await?;
-    // Tombstones stand in for the commits above the floor that a trimmed log no longer has.
-    let (snapshot, cutoff_ms) = (head.clone(), if first > floor + 1 { cutoff_ms } else { i64::MAX });
+    // Tombstones stand in for commits that a trimmed log no longer has, and for a floor that others may have undone.
+    let is_in_doubt = first > floor + 1 || matches!(log.head, Head::Storage);
+    let (snapshot, cutoff_ms) = (head.clone(), if is_in_doubt { cutoff_ms } else { i64::MAX });
     let mut needed = blocking(move || {
         let mut needed = HashSet::new();
         for file in snapshot.files.iter() {

@@ -14,6 +14,7 @@ use crate::{Definition, Error, Result};
 
 /// Off, so that no outside engine deletes files that UNDROP or a clone still needs.
 const GARBAGE_COLLECTION: &str = "gc.enabled";
+const MAX_CLOCK_SKEW_MS: i64 = 60_000;
 const WRITE_PATHS: [&str; 4] =
     ["write.data.path", "write.metadata.path", "write.folder-storage.path", "write.object-storage.path"];
 
@@ -78,6 +79,14 @@ impl Metadata {
                 TableUpdate::AddSnapshot { snapshot } => {
                     if snapshot.sequence_number() > 0 && snapshot.sequence_number() <= last_sequence_number {
                         return Err(stale("Requirement failed: another snapshot has taken the sequence number"));
+                    }
+                    // No commit can follow a snapshot until the clock has caught up with it.
+                    if !(0..chrono::Utc::now().timestamp_millis() + MAX_CLOCK_SKEW_MS)
+                        .contains(&snapshot.timestamp_ms())
+                    {
+                        return Err(Error::invalid_value(
+                            "The snapshot's time is negative, or over a minute ahead of the server's.",
+                        ));
                     }
                     check_inside(root, snapshot.manifest_list())?;
                 }

@@ -63,8 +63,7 @@ fn field(source: &NestedField, mapped: &[&MappedField]) -> Result<Field> {
         comment: source.doc.clone(),
         id: Some(source.id),
         found_by_id: true,
-        // Files without ids were imported under the column's first name.
-        physical_name: mapped.and_then(|mapped| mapped.names().first()).filter(|name| **name != source.name).cloned(),
+        imported_names: mapped.map(|mapped| mapped.names().to_vec()).unwrap_or_default(),
         ..Field::new(&source.name, data_type, !source.required)
     })
 }

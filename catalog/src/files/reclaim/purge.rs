@@ -42,7 +42,7 @@ impl JobHandler for Purge {
         let is_held = is_held(&mut db, root.id).await?;
         drop(db);
         if is_held {
-            let run = Run::open(catalog, root, None, false).await?;
+            let Some(run) = Run::open(catalog, root, None, false).await? else { return Ok(()) };
             return run.condemn(run.unneeded().await?.files).await?.sweep(catalog).await;
         }
         catalog.reclaimer.0.delete_tree(&root.location).await?;

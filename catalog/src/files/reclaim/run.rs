@@ -70,23 +70,31 @@ pub(super) struct Condemned {
 }
 
 impl<'a> Run<'a> {
+    /// `None` if the requester only borrows from the root, and has let go of nothing in it.
     pub async fn open(
         catalog: &'a Catalog,
         root: Root,
         requester: Option<Requester>,
         is_preview: bool,
-    ) -> Result<Self> {
+    ) -> Result<Option<Self>> {
         catalog.release_leases().await?;
         let holders = holders(&mut catalog.db.read("plan vacuum").await?, &root).await?;
         let (id, now_ms) = ((!is_preview).then(VacuumRunId::fresh), catalog.clock.now_ms());
         let mut run = Self { catalog, root, requester, id, now_ms, holders, plans: HashMap::new(), writers: vec![] };
-        // A dropped table's floor is frozen, so that UNDROP finds it as it was.
-        for holder in run.holders.iter().filter(|holder| holder.is_active) {
+        // A dropped table's floor is frozen, so that UNDROP finds it as it was. A clone has no say over others' floors.
+        let borrower = requester.map(|requester| requester.root).filter(|own| *own != run.root.id);
+        for holder in
+            run.holders.iter().filter(|holder| holder.is_active && borrower.is_none_or(|own| own == holder.root.id))
+        {
             let plan = run.plan(holder).await.map_err(|error| unreadable(holder, error))?;
             run.plans.insert(holder.root.id, plan);
         }
+        let mut removed = run.plans.values().flat_map(|plan| &plan.removed);
+        if borrower.is_some() && !removed.any(|file| run.root.location.contains(file)) {
+            return Ok(None);
+        }
         run.raise_floors().await?;
-        Ok(run)
+        Ok(Some(run))
     }
 
     async fn plan(&self, holder: &Holder) -> Result<Plan> {
@@ -256,5 +264,8 @@ fn nested_table(path: &str) -> Option<&str> {
 }
 
 fn unreadable(holder: &Holder, error: Error) -> Error {
-    error.context(format!("Nothing was deleted, because what the log that {} needs is not certain.", holder.described))
+    let way_out = if holder.is_active { "" } else { " That lasts until it is repaired or its recovery period ends." };
+    let message = format!("{}{way_out}", error.message);
+    Error { message, ..error }
+        .context(format!("Nothing was deleted, because what the log that {} needs is not certain.", holder.described))
 }

@@ -37,7 +37,7 @@ impl Catalog {
 
         let (mut report, mut condemned, mut directories) = (VacuumReport { files: Vec::new() }, Vec::new(), 0);
         for root in table.held.iter().filter(|root| root.id == own.id || root.is_managed) {
-            let run = Run::open(self, root.clone(), Some(requester), options.dry_run).await?;
+            let Some(run) = Run::open(self, root.clone(), Some(requester), options.dry_run).await? else { continue };
             let candidates = run.unneeded().await?;
             if root.id == own.id {
                 directories = candidates.directories_searched;

@@ -1,4 +1,4 @@
-//! Arithmetic on whole numbers as Spark does it: `7 / 2` is 3.5, and an overflow or a zero divisor is an error.
+//! Operators as Spark has them: `7 / 2` is 3.5, whole numbers fail on overflow, and subscripts start at 0.
 
 use std::sync::Arc;
 
@@ -8,16 +8,17 @@ use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use datafusion::common::DFSchema;
 use datafusion::error::Result as PlanResult;
-use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr};
+use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr};
 use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 use datafusion::logical_expr::{
-    ColumnarValue, ExprSchemable, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
+    ColumnarValue, ExprSchemable, GetFieldAccess, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
+    cast, lit, when,
 };
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
 
 #[derive(Debug)]
-pub(super) struct WholeNumbers;
+pub(super) struct SparkOperators;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 enum Operation {
@@ -30,7 +31,20 @@ enum Operation {
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Checked(Operation, Signature);
 
-impl ExprPlanner for WholeNumbers {
+impl ExprPlanner for SparkOperators {
+    fn plan_field_access(
+        &self,
+        mut access: RawFieldAccessExpr,
+        schema: &DFSchema,
+    ) -> PlanResult<PlannerResult<RawFieldAccessExpr>> {
+        if let (GetFieldAccess::ListIndex { key }, Ok(DataType::List(_))) =
+            (&mut access.field_access, access.expr.get_type(schema))
+        {
+            **key = when(key.clone().gt_eq(lit(0)), *key.clone() + lit(1)).end()?;
+        }
+        Ok(PlannerResult::Original(access))
+    }
+
     fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> PlanResult<PlannerResult<RawBinaryExpr>> {
         let operation = match expr.op {
             BinaryOperator::Plus => Operation::Add,

@@ -1,19 +1,32 @@
-//! Which numbers in a query's text are doubles.
+//! Forms that DataFusion would accept with another meaning than Spark gives them.
 
 use std::ops::ControlFlow;
 
-use datafusion::sql::sqlparser::ast::{CastKind, DataType, ExactNumberInfo, Expr, Query, SetExpr, Value, VisitorMut};
+use datafusion::sql::sqlparser::ast::{
+    CastKind, DataType, ExactNumberInfo, Expr, FunctionArg, FunctionArguments, Ident, Query, SetExpr, Value, VisitorMut,
+};
 use lakewarden_formats::Type;
 
 use crate::sql::column_type;
 
-pub(super) struct Doubles;
+pub(super) struct SparkForms;
 
-impl VisitorMut for Doubles {
+impl VisitorMut for SparkForms {
     type Break = ();
 
-    /// A number with a point is a decimal, but one with an exponent is a double.
     fn post_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<()> {
+        if let Expr::Function(call) = expr
+            && let FunctionArguments::List(list) = &mut call.args
+        {
+            let every_match = Expr::value(Value::SingleQuotedString("g".to_owned()));
+            match (call.name.to_string().to_lowercase().as_str(), list.args.len()) {
+                ("log", 1) => call.name = Ident::new("ln").into(),
+                ("regexp_replace", 3) => list.args.push(FunctionArg::Unnamed(every_match.into())),
+                ("ltrim" | "rtrim", 2) => list.args.reverse(),
+                _ => {}
+            }
+        }
+        // A number with a point is a decimal, but one with an exponent is a double.
         if let Expr::Value(literal) = expr
             && let Value::Number(digits, _) = &literal.value
             && digits.contains(['e', 'E'])

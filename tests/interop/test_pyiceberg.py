@@ -1,10 +1,12 @@
 """Tables that PyIceberg creates and writes over Iceberg REST, and that our SQL reads."""
 
 import uuid
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 
 import pyarrow as pa
 import pyarrow.compute as pc
+import pyarrow.parquet as pq
 import pytest
 from pyiceberg.exceptions import NoSuchTableError, TableAlreadyExistsError, UnauthorizedError
 from pyiceberg.transforms import BucketTransform, DayTransform, TruncateTransform
@@ -75,11 +77,25 @@ def test_the_statistics_of_pyiceberg_never_make_us_skip_a_matching_row(admin, ca
     assert filters.wrong_answers(admin.sql, filters.lakewarden_constant) == []
 
 
-def test_identity_partitions_keep_awkward_values(admin, catalog, identifier, assert_both_read):
+@pytest.fixture(params=["from the start", "later"])
+def append_partitioned(request, catalog, identifier):
+    """Only a column that every spec partitions by is read from the manifests instead of the files."""
+
+    def append(rows, *columns):
+        table = catalog.create_table(identifier, rows.schema)
+        for column in columns:
+            table.update_spec().add_identity(column).commit()
+        if request.param == "from the start":
+            catalog.drop_table(identifier)
+            table = catalog.create_table(identifier, table.schema(), partition_spec=table.spec())
+        table.append(rows)
+
+    return append
+
+
+def test_identity_partitions_keep_awkward_values(admin, append_partitioned, assert_both_read):
     rows = samples.numbered(pa.table({"part": samples.PARTITION_VALUES}))
-    table = catalog.create_table(identifier, rows.schema)
-    table.update_spec().add_identity("part").commit()
-    table.append(rows)
+    append_partitioned(rows, "part")
     assert_both_read(rows)
     assert admin.detail("t")["numFiles"] == len(rows)
     for value in filter(None, samples.PARTITION_VALUES):
@@ -186,3 +202,31 @@ def test_a_taken_name_is_refused(catalog, identifier, people, assert_both_read):
 def test_an_unknown_token_is_refused(server):
     with pytest.raises(UnauthorizedError):
         iceberg.connect(Client(server.url, "not-a-token"))
+
+
+def test_imported_files_are_read_under_every_name_that_a_column_has_had(catalog, identifier, assert_both_read):
+    table = catalog.create_table(identifier, pa.schema([("a", pa.int64())]))
+
+    def add_file(column, value):
+        location = f"{table.location()}/{column}.parquet"
+        pq.write_table(pa.table({column: [value]}), location)
+        table.add_files([location])
+
+    add_file("a", 1)
+    table.update_schema().rename_column("a", "b").commit()
+    add_file("b", 2)
+    assert_both_read(pa.table({"b": [1, 2]}))
+
+
+def test_partition_values_of_other_types_read_back(append_partitioned, assert_both_read):
+    times = [datetime(1960, 1, 1, 1, 1, 1, 5, UTC), datetime(2020, 1, 1, tzinfo=UTC), None]
+    partitions = {
+        "at": pa.array(times, pa.timestamp("us", "UTC")),
+        "day": [date(1, 1, 1), date(2020, 2, 29), None],
+        "amount": pa.array([Decimal("-1.50"), Decimal("0.01"), None], pa.decimal128(9, 2)),
+        "flag": [True, False, None],
+        "text": ["", "null", None],
+    }
+    rows = pa.table({"id": [1, 2, 3], **partitions})
+    append_partitioned(rows, *partitions)
+    assert_both_read(rows)

@@ -4,8 +4,12 @@ use std::collections::BTreeSet;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 
+use futures::future::try_join_all;
+
 use crate::store::is_link;
 use crate::{Call, Location, Result, Seam, StorageError};
+
+const THREADS: usize = 4;
 
 /// Deliberately not `Clone`: whoever is given it is the only component that removes files.
 #[derive(Debug)]
@@ -31,12 +35,15 @@ impl Deleter {
             self.pass(file).await?;
             paths.push(file.local_path()?);
         }
-        blocking(root, move || {
-            let directories: BTreeSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
-            directories.into_iter().try_for_each(refuse_link)?;
-            paths.iter().try_for_each(|path| unless_gone(std::fs::remove_file(path)))
-        })
-        .await
+        let batch = |paths: &[PathBuf]| {
+            let paths = paths.to_vec();
+            blocking(root, move || {
+                let directories: BTreeSet<&Path> = paths.iter().filter_map(|path| path.parent()).collect();
+                directories.into_iter().try_for_each(refuse_link)?;
+                paths.iter().try_for_each(|path| unless_gone(std::fs::remove_file(path)))
+            })
+        };
+        try_join_all(paths.chunks(paths.len().div_ceil(THREADS).max(1)).map(batch)).await.map(drop)
     }
 
     /// Deletes `root` and everything in it, following no link.

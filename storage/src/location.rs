@@ -67,6 +67,10 @@ impl Location {
             let start: String = text.chars().take(60).collect();
             return Err(invalid(&start, format!("it is longer than {MAX_LENGTH} bytes")));
         }
+        // Nearly every path is already in its one form.
+        if let Ok(key) = Path::parse(path) {
+            return Ok(Self { store, key });
+        }
         let mut segments = Vec::new();
         for segment in path.split('/') {
             match segment {

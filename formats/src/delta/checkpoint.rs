@@ -6,7 +6,9 @@ use std::collections::VecDeque;
 use std::error::Error as StdError;
 use std::sync::Arc;
 
+use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, Field, Schema};
+use arrow::error::ArrowError;
 use arrow::json::writer::LineDelimited;
 use arrow::json::{ReaderBuilder, WriterBuilder};
 use bytes::Bytes;
@@ -68,9 +70,15 @@ fn batches(file: &Location, bytes: Bytes) -> Result<Box<dyn Iterator<Item = Resu
     let reader = builder.with_projection(mask).with_batch_size(BATCH_ROWS).build();
     Ok(Box::new(reader.map_err(|error| broken_log(file, error))?.map(move |batch| {
         let mut json = WriterBuilder::new().with_explicit_nulls(true).build::<_, LineDelimited>(Vec::new());
-        batch.and_then(|batch| json.write(&batch)).map_err(|error| broken_log(file, error))?;
+        batch.and_then(|batch| json.write(&without_absent_kinds(&batch)?)).map_err(|error| broken_log(file, error))?;
         action::parse(file, &json.into_inner())
     })))
+}
+
+/// Most batches hold only adds, and need not spell out a null for every other kind of action.
+fn without_absent_kinds(batch: &RecordBatch) -> Result<RecordBatch, ArrowError> {
+    let present = (0..batch.num_columns()).filter(|kind| batch.column(*kind).logical_null_count() < batch.num_rows());
+    batch.project(&present.collect::<Vec<_>>())
 }
 
 pub(super) async fn write(log: &Log, snapshot: Arc<Snapshot>) -> Result<()> {

@@ -43,8 +43,11 @@ pub async fn run(options: Options) -> Result<()> {
         _ if stdin().is_terminal() => return shell(&mut Client::new(options.url, token.trim())?, options.format).await,
         _ => read_to_string(stdin()).context("Cannot read standard input")?,
     };
-    run_script(&mut Client::new(options.url, token.trim())?, script.trim_start_matches('\u{feff}'), options.format)
-        .await
+    let script = script.trim_start_matches('\u{feff}');
+    if split_statements(script)?.is_empty() {
+        return Err(Error::invalid("PARSE_SYNTAX_ERROR", "There is no statement to run.").into());
+    }
+    run_script(&mut Client::new(options.url, token.trim())?, script, options.format).await
 }
 
 /// The admin's token is never sent to another machine unasked.

@@ -148,3 +148,16 @@ async fn of_two_vacuums_only_the_later_condemns_and_a_failed_sweep_is_finished_b
     lake.vacuum_now("t").await;
     assert_eq!((data_files(&lake.location("t").await).len(), lake.ids("t").await), (1, "2".to_owned()));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_clone_that_is_purged_during_a_vacuum_does_not_fail_it() {
+    let lake = Lake::start().await;
+    replaced_table(&lake, "t", false).await;
+    lake.sql("CREATE TABLE c SHALLOW CLONE t@v0; DROP TABLE c").await;
+    let (pause, vacuuming) = (lake.hooks.pause(Call::Committed, "open vacuum"), lake.spawn(&vacuum("t")));
+    let opened = pause.reached().await;
+    lake.wait("8 days").await;
+    drop(opened);
+    vacuuming.await.unwrap().unwrap();
+    assert_eq!((data_files(&lake.location("t").await).len(), lake.ids("t").await), (1, "2".to_owned()));
+}

@@ -2,7 +2,7 @@
 
 use datafusion::sql::sqlparser::dialect::DatabricksDialect;
 use datafusion::sql::sqlparser::keywords::Keyword;
-use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use datafusion::sql::sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 use lakewarden_catalog::{Error, Result};
 
 use super::parse_column;
@@ -23,6 +23,14 @@ pub struct Parameter {
 /// Without whitespace and comments.
 pub(super) fn tokenize(text: &str) -> Result<Vec<TokenWithSpan>> {
     let mut tokens = Tokenizer::new(&DatabricksDialect, text).tokenize_with_location().map_err(syntax)?;
+    // The tokenizer ends a comment only at a line feed, so it would take the lines that follow for part of it.
+    let hides_lines = |token: &&TokenWithSpan| matches!(&token.token, Token::Whitespace(Whitespace::SingleLineComment { comment, .. }) if comment.trim_end().contains('\r'));
+    if let Some(comment) = tokens.iter().find(hides_lines) {
+        return Err(syntax(format!(
+            "The comment{} ends in a bare carriage return. End lines with LF or CRLF.",
+            comment.span.start
+        )));
+    }
     tokens.retain(|token| !matches!(token.token, Token::Whitespace(_)));
     Ok(tokens)
 }
@@ -162,6 +170,7 @@ mod tests {
     fn a_script_splits_only_at_semicolons_outside_strings_and_comments() {
         let script = "SELECT 'é;' -- a;\r\n, `;`;;\n/* ; */ USE x";
         assert_eq!(split_statements(script).unwrap(), ["SELECT 'é;' -- a;\r\n, `;`", "USE x"]);
+        assert!(split_statements("SELECT 1; -- note\rSELECT 2").is_err());
         assert!(is_complete("SELECT 1; -- done"));
         assert!(!is_complete("SELECT ';"));
     }

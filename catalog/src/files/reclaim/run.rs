@@ -86,8 +86,8 @@ impl<'a> Run<'a> {
         for holder in
             run.holders.iter().filter(|holder| holder.is_active && borrower.is_none_or(|own| own == holder.root.id))
         {
-            let plan = run.plan(holder).await.map_err(|error| unreadable(holder, error))?;
-            run.plans.insert(holder.root.id, plan);
+            let plan = run.certain(holder, run.plan(holder).await).await?;
+            run.plans.extend(plan.map(|plan| (holder.root.id, plan)));
         }
         let mut removed = run.plans.values().flat_map(|plan| &plan.removed);
         if borrower.is_some() && !removed.any(|file| run.root.location.contains(file)) {
@@ -106,6 +106,15 @@ impl<'a> Run<'a> {
         let cutoff_ms = self.now_ms - millis(retention);
         let expiry = log.expiry(&head, holder.floor(&head), cutoff_ms).await?;
         Ok(Plan { floor: expiry.floor, cutoff_ms, removed: expiry.removed })
+    }
+
+    /// A failure to read a holder's log ends the run, unless the holder has expired meanwhile and needs nothing.
+    async fn certain<T>(&self, holder: &Holder, read: Result<T>) -> Result<Option<T>> {
+        let Err(error) = read else { return read.map(Some) };
+        let holds = "SELECT 1 FROM holders WHERE root_id = $1 AND holder_id = $2";
+        let is_holder =
+            self.catalog.db.read("check holder").await?.exists(holds, &[&self.root.id, &holder.root.id]).await?;
+        if is_holder { Err(unreadable(holder, error)) } else { Ok(None) }
     }
 
     async fn head(&self, holder: &Holder) -> Result<(Log, Arc<Snapshot>)> {
@@ -142,7 +151,7 @@ impl<'a> Run<'a> {
     pub async fn unneeded(&self) -> Result<Candidates> {
         let (mut needed, mut layout) = (HashSet::new(), None);
         for holder in &self.holders {
-            let (head, files) = self.needed_by(holder).await.map_err(|error| unreadable(holder, error))?;
+            let Some((head, files)) = self.certain(holder, self.needed_by(holder).await).await? else { continue };
             needed.extend(files.into_iter().filter(|file| self.root.location.contains(file)));
             if layout.is_none() || holder.root.id == self.root.id {
                 layout = Some(head);

@@ -18,7 +18,7 @@ const ESCAPED_IN_DIRECTORY: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'
 /// File systems allow 255 bytes in a name. The directory is only a convenience: the log holds the value.
 const MAX_DIRECTORY_NAME: usize = 200;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct DataFile {
     pub location: Location,
     pub size: u64,
@@ -39,7 +39,7 @@ pub struct DataFile {
     pub(crate) payload: Option<String>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Partition {
     pub spec_id: i32,
     /// Values as text, by the stored name of their column.

@@ -154,11 +154,16 @@ async fn a_failed_deep_clone_shows_nothing_and_its_rerun_reuses_finished_copies(
 
 #[tokio::test(flavor = "multi_thread")]
 async fn another_process_finishes_a_deep_clone_whose_own_died() {
-    for (place, point) in [("", "part-"), ("LOCATION '$DIR/copy'", "copy/_delta_log")] {
+    const EXTERNAL: &str = "LOCATION '$DIR/copy'";
+    for (place, call, point) in [
+        ("", Call::Write, "part-"),
+        (EXTERNAL, Call::Write, "copy/_delta_log"),
+        (EXTERNAL, Call::Begin, "register table"),
+    ] {
         let lake = Lake::start().await;
         lake.sql("CREATE TABLE src AS SELECT 1 AS id").await;
         let (pause, cloning) =
-            (lake.hooks.pause(Call::Write, point), lake.spawn(&format!("CREATE TABLE copy CLONE src {place}")));
+            (lake.hooks.pause(call, point), lake.spawn(&format!("CREATE TABLE copy CLONE src {place}")));
         let paused = pause.reached().await;
         let successor = lake.successor().await;
         successor.sql("INSERT INTO src VALUES (2)").await;

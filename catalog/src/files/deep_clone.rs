@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use async_trait::async_trait;
 use futures::{StreamExt, TryStreamExt};
-use lakewarden_formats::{At, DataFile, Properties};
+use lakewarden_formats::{At, DataFile, Properties, Snapshot};
 use lakewarden_storage::Location;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -55,7 +55,11 @@ impl JobHandler for DeepClone {
         let Payload { caller, source, source_version, target, target_version, properties } = job.payload()?;
         let source = catalog.read_table(&caller, &source, At::Version(source_version)).await?;
         let target = match catalog.resume_staged(&caller, target).await? {
-            Some(staged) => Target::New(Box::new(staged)),
+            Some(staged) => match staged.found().await? {
+                // An external table's log is written before the table is named, and the process died in between.
+                Some(head) if is_work_of(job, &head) => return catalog.register_table(&staged, &head, None).await,
+                _ => Target::New(Box::new(staged)),
+            },
             None => {
                 let table = catalog.write_table(&caller, &TableRef::Id(target), WriteAccess::Rows).await?;
                 // Nobody is waiting for this run, so nobody expects it to undo what they have written since.
@@ -187,6 +191,12 @@ impl Catalog {
             None => Ok(()),
         }
     }
+}
+
+fn is_work_of(job: &Job, head: &Snapshot) -> bool {
+    let is_copy =
+        |file: Result<DataFile>| file.is_ok_and(|file| file.location.file_name().contains(&job.id.to_string()));
+    head.version == 0 && !head.files.is_empty() && head.files.iter().all(is_copy)
 }
 
 fn copy_id(job: &Job, source: &Location) -> Uuid {

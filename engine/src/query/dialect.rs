@@ -16,9 +16,8 @@ use datafusion::sql::sqlparser::ast;
 use lakewarden_catalog::Result;
 use lakewarden_formats::Naming;
 
-use super::char_padding::CharPadding;
-use super::floats::FloatsFirst;
 use super::operators::SparkOperators;
+use super::typed_forms::TypedForms;
 use crate::error::Classify;
 use crate::sql::column_type;
 use crate::{Context, EngineOptions};
@@ -51,11 +50,7 @@ pub(crate) fn session_state(options: &EngineOptions, threads: usize) -> Result<S
         .with_file_formats(Vec::new())
         .with_table_factories(Default::default())
         .with_expr_planners(ours.into_iter().chain(SessionStateDefaults::default_expr_planners()).collect())
-        .with_analyzer_rules(vec![
-            Arc::new(ResolveGroupingFunction::new()),
-            Arc::new(CharPadding),
-            Arc::new(FloatsFirst),
-        ])
+        .with_analyzer_rules(vec![Arc::new(ResolveGroupingFunction::new()), Arc::new(TypedForms)])
         .with_type_planner(Arc::new(SparkTypes))
         .build();
     for function in datafusion_spark::all_default_scalar_functions() {

@@ -13,32 +13,23 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, Union, cast};
 use datafusion::optimizer::AnalyzerRule;
-use datafusion::optimizer::analyzer::type_coercion::TypeCoercion;
+use datafusion::optimizer::analyzer::type_coercion::{TypeCoercion, TypeCoercionRewriter};
 
 /// Functions whose arguments must come to one type.
 const UNIFYING: [&str; 11] =
     ["array", "coalesce", "greatest", "if", "least", "make_array", "mod", "nanvl", "nullif", "nvl", "pmod"];
 
-/// Takes the place of DataFusion's type coercion, which it then calls.
-#[derive(Debug)]
-pub(super) struct FloatsFirst;
-
-impl AnalyzerRule for FloatsFirst {
-    fn name(&self) -> &str {
-        "type_coercion"
+/// Brings the operands of every expression to one type.
+pub(super) fn coerce(plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
+    let plan = plan.transform_up_with_subqueries(widen_plan).data()?;
+    let asked_for = float_to_decimal_casts(&plan)?;
+    let plan = TypeCoercion::new().analyze(plan, config)?;
+    if float_to_decimal_casts(&plan)? > asked_for {
+        return plan_err!(
+            "The query mixes a floating-point number with a decimal in a way that needs a CAST of one of them."
+        );
     }
-
-    fn analyze(&self, plan: LogicalPlan, config: &ConfigOptions) -> Result<LogicalPlan> {
-        let plan = plan.transform_up_with_subqueries(widen_plan).data()?;
-        let asked_for = float_to_decimal_casts(&plan)?;
-        let plan = TypeCoercion::new().analyze(plan, config)?;
-        if float_to_decimal_casts(&plan)? > asked_for {
-            return plan_err!(
-                "The query mixes a floating-point number with a decimal in a way that needs a CAST of one of them."
-            );
-        }
-        Ok(plan)
-    }
+    Ok(plan)
 }
 
 fn widen_plan(plan: LogicalPlan) -> Result<Transformed<LogicalPlan>> {
@@ -105,7 +96,7 @@ fn widen_union(union: Union) -> Result<LogicalPlan> {
         }
     });
     let schema = Arc::new(DFSchema::new_with_metadata(fields.collect(), union.schema.metadata().clone())?);
-    Ok(LogicalPlan::Union(Union { inputs, schema }))
+    TypeCoercionRewriter::coerce_union(Union { inputs, schema })
 }
 
 fn float_to_decimal_casts(plan: &LogicalPlan) -> Result<usize> {

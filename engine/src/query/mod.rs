@@ -3,7 +3,6 @@
 //! DataFusion is given no catalog, file format or statement of its own. Every table in a query is opened through the
 //! gate first, and planning can reach only those.
 
-mod char_padding;
 mod dialect;
 mod floats;
 mod forms;
@@ -12,6 +11,7 @@ mod parquet_files;
 mod relations;
 mod select_names;
 mod spelling;
+mod typed_forms;
 mod values;
 
 use std::sync::Arc;

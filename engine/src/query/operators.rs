@@ -7,12 +7,12 @@ use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Float64Type};
 use arrow::error::ArrowError;
 use datafusion::common::DFSchema;
+use datafusion::common::tree_node::Transformed;
 use datafusion::error::Result as PlanResult;
 use datafusion::logical_expr::planner::{ExprPlanner, PlannerResult, RawBinaryExpr, RawFieldAccessExpr};
-use datafusion::logical_expr::type_coercion::binary::binary_numeric_coercion;
 use datafusion::logical_expr::{
-    ColumnarValue, ExprSchemable, GetFieldAccess, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility,
-    cast, lit, when,
+    ColumnarValue, Expr, ExprSchemable, GetFieldAccess, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl,
+    Signature, Volatility, cast, lit, when,
 };
 use datafusion::physical_expr_common::datum::apply;
 use datafusion::sql::sqlparser::ast::BinaryOperator;
@@ -46,27 +46,37 @@ impl ExprPlanner for SparkOperators {
     }
 
     fn plan_binary_op(&self, expr: RawBinaryExpr, schema: &DFSchema) -> PlanResult<PlannerResult<RawBinaryExpr>> {
-        let operation = match expr.op {
-            BinaryOperator::Plus => Operation::Add,
-            BinaryOperator::Minus => Operation::Subtract,
-            BinaryOperator::Multiply => Operation::Multiply,
-            BinaryOperator::Divide => Operation::Divide,
-            _ => return Ok(PlannerResult::Original(expr)),
-        };
-        let whole = |side: &datafusion::logical_expr::Expr| side.get_type(schema).ok().filter(DataType::is_integer);
-        let Some((right, left)) = whole(&expr.right).and_then(|right| Some((right, whole(&expr.left)?))) else {
+        let is_whole = |side: &Expr| side.get_type(schema).is_ok_and(|of| of.is_integer());
+        if expr.op != BinaryOperator::Divide || !is_whole(&expr.left) || !is_whole(&expr.right) {
             return Ok(PlannerResult::Original(expr));
-        };
-        let common = if operation == Operation::Divide {
-            Some(DataType::Float64)
-        } else {
-            binary_numeric_coercion(&left, &right)
-        };
-        let Some(common) = common else { return Ok(PlannerResult::Original(expr)) };
-        let sides = [(expr.left, left), (expr.right, right)]
-            .map(|(side, of)| if of == common { side } else { cast(side, common.clone()) });
-        let function = ScalarUDF::from(Checked(operation, Signature::any(2, Volatility::Immutable)));
-        Ok(PlannerResult::Planned(function.call(sides.into())))
+        }
+        Ok(PlannerResult::Planned(
+            Operation::Divide.of(cast(expr.left, DataType::Float64), cast(expr.right, DataType::Float64)),
+        ))
+    }
+}
+
+/// For a plan whose operands have been brought to one type.
+pub(super) fn check_overflow(expr: Expr, schema: &DFSchema) -> PlanResult<Transformed<Expr>> {
+    let Expr::BinaryExpr(binary) = &expr else { return Ok(Transformed::no(expr)) };
+    let operation = match binary.op {
+        Operator::Plus => Operation::Add,
+        Operator::Minus => Operation::Subtract,
+        Operator::Multiply => Operation::Multiply,
+        _ => return Ok(Transformed::no(expr)),
+    };
+    let of = binary.right.get_type(schema)?;
+    match expr {
+        Expr::BinaryExpr(binary) if of.is_integer() && binary.left.get_type(schema)? == of => {
+            Ok(Transformed::yes(operation.of(*binary.left, *binary.right)))
+        }
+        other => Ok(Transformed::no(other)),
+    }
+}
+
+impl Operation {
+    fn of(self, left: Expr, right: Expr) -> Expr {
+        ScalarUDF::from(Checked(self, Signature::any(2, Volatility::Immutable))).call(vec![left, right])
     }
 }
 

@@ -14,6 +14,7 @@ use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
 use futures::{StreamExt, TryStreamExt};
 use lakewarden_catalog::{Error, Result, TableRef, WriteAccess};
 use lakewarden_formats::{Change, DataFile, Definition, Intent, Operation, Partition};
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use crate::commit::commit;
@@ -28,7 +29,8 @@ const BATCH_BYTES: u64 = 16 << 30;
 const RUN_BYTES: u64 = 128 << 20;
 const SIZES: &str = "STRUCT<min: BIGINT, max: BIGINT, avg: DOUBLE, totalFiles: BIGINT, totalSize: BIGINT>";
 
-/// Files of one partition, which are rewritten without regard to any other task.
+/// Files of one partition, which are rewritten without regard to any other task, or to the process that planned it.
+#[derive(Serialize, Deserialize)]
 struct Task {
     partition: Partition,
     files: Vec<DataFile>,
